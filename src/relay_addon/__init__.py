@@ -1,0 +1,1 @@
+"""Context Relay: hands a Codex session from one of your accounts to another."""

@@ -1,0 +1,1 @@
+"""The Responses and Chat Completions formats: read a transcript, place a block."""
