@@ -1,0 +1,166 @@
+"""`mitm.conf`: where it is, what it says, and the configuration that results."""
+
+import importlib.util
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+from relay_addon.home import default_home
+from relay_addon.settings import (
+    DEFAULT_COMBO,
+    OPTIONS,
+    Combo,
+    SettingError,
+    is_ours,
+    parse_combo,
+    parse_option,
+    parse_settings,
+    shown,
+    unknown_key,
+)
+
+PLACES = {
+    "relay_home": "Folder for the store, enrolled accounts and the combo secret.",
+    "relay_db": "The store: a path or a database URL. By default relay.db in relay_home.",
+    "relay_conf": "The mitm.conf to read.",
+}
+KEYS = (*OPTIONS, *PLACES, "relay_combos")
+MAX_SIZE = 256 * 1024
+
+_above_source = Path(__file__).parents[2]
+CHECKOUT = _above_source if (_above_source / "relay_addon").is_file() else None
+"""The folder of the entry file when running from a checkout, and None when installed."""
+
+
+@dataclass(frozen=True)
+class Conf:
+    """The file's keys that have a value: the relay's own and mitmproxy's."""
+
+    path: Path | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+    lines: Mapping[str, int] = field(default_factory=dict)
+
+    @contextmanager
+    def at(self, key: str) -> Iterator[None]:
+        """Give a SettingError the place of this key."""
+        try:
+            yield
+        except SettingError as error:
+            line = f" line {self.lines[key]}" if key in self.lines else ""
+            raise SettingError(f"{self.path}{line}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Config:
+    conf: Conf
+    home: Path
+    db: str
+    """A PostgreSQL URL, or the absolute path of a SQLite file."""
+    combos: Mapping[str, Combo]
+
+
+def load_config() -> Config:
+    """The configuration as the commands see it: no `--set`."""
+    return make_config(read_conf(find_conf({}, CHECKOUT)), {})
+
+
+def find_conf(given: Mapping[str, Any], entry_folder: Path | None) -> Path | None:
+    if given.get("relay_conf"):
+        return _path(given["relay_conf"], Path())
+    folders = (_home(given), entry_folder)
+    paths = (folder / "mitm.conf" for folder in folders if folder)
+    return next((path for path in paths if path.exists()), None)
+
+
+def read_conf(path: Path | None) -> Conf:
+    if path is None:
+        return Conf()
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_SIZE + 1)
+        if len(content) > MAX_SIZE:
+            raise SettingError(f"{path} is larger than {MAX_SIZE // 1024} KB.")
+        document = YAML(typ="safe", pure=True).load(content)
+        tree = YAML(typ="safe", pure=True).compose(content)
+    except OSError as error:
+        raise SettingError(f"{path} cannot be read: {error.strerror}.") from None
+    except (YAMLError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        line = f" line {mark.line + 1}" if mark else ""
+        cause = getattr(error, "problem", None) or " ".join(str(error).split())
+        raise SettingError(f"{path}{line} is not valid YAML: {shown(cause)}.") from None
+    if document is None:
+        return Conf(path)
+    if not isinstance(document, dict):
+        raise SettingError(f"{path} must hold lines of the form 'name: value'.")
+    lines = {str(key.value): key.start_mark.line + 1 for key, _ in tree.value}
+    values = {str(key): value for key, value in document.items()}
+    conf = Conf(path, {key: value for key, value in values.items() if value is not None}, lines)
+    for key, value in values.items():
+        with conf.at(key):
+            _check(key, value)
+    return conf
+
+
+def _check(key: str, value: object) -> None:
+    if key == "relay_conf":
+        raise SettingError("relay_conf names this file, so give it with --set instead.")
+    if key not in KEYS and is_ours(key):
+        raise SettingError(unknown_key(key, KEYS))
+    if value is None:
+        return
+    if key in OPTIONS:
+        parse_option(key, value)
+    elif key in PLACES and not isinstance(value, str):
+        raise SettingError(f"{key} is {shown(value)}, but it must be a path.")
+    elif key == "relay_combos" and not isinstance(value, dict):
+        raise SettingError(f"{key} is {shown(value)}, but it must map names to combos.")
+
+
+def file_options(conf: Conf) -> dict[str, Any]:
+    """The file's relay options, with paths taken from the file's own folder."""
+    options = {key: value for key, value in conf.values.items() if key in (*OPTIONS, *PLACES)}
+    for key in PLACES.keys() & options.keys():
+        if conf.path and "://" not in options[key]:
+            options[key] = str(_path(options[key], conf.path.parent))
+    return options
+
+
+def make_config(conf: Conf, given: Mapping[str, Any]) -> Config:
+    """`given` holds the options set outside the file, which win."""
+    values = {**file_options(conf), **given}
+    combos = {DEFAULT_COMBO: Combo(DEFAULT_COMBO, (), parse_settings(values))}
+    with conf.at("relay_combos"):
+        for name, spec in conf.values.get("relay_combos", {}).items():
+            combos[str(name)] = parse_combo(name, spec, values)
+    home = _home(values)
+    return Config(conf, home, _database(values.get("relay_db") or str(home / "relay.db")), combos)
+
+
+def _home(values: Mapping[str, Any]) -> Path:
+    return _path(values["relay_home"], Path()) if values.get("relay_home") else default_home()
+
+
+def _path(text: str, base: Path) -> Path:
+    return (base / Path(text).expanduser()).absolute()
+
+
+def _database(text: str) -> str:
+    if text.startswith(("postgres://", "postgresql://")):
+        if not importlib.util.find_spec("psycopg2"):
+            raise SettingError(
+                f"relay_db is {shown(text)}, but the PostgreSQL driver is missing. "
+                "Install Context Relay with its extra: pip install '.[postgres]'"
+            )
+        return text
+    path = text.removeprefix("sqlite:///")
+    if "://" in path or _path(path, Path()).is_dir():
+        raise SettingError(
+            f"relay_db is {shown(text)}, but it must be a file's path or a postgresql:// URL."
+        )
+    return str(_path(path, Path()))

@@ -1,0 +1,1 @@
+"""Combos: the enrolled accounts, their refresh, and the choice among them."""
