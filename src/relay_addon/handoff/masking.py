@@ -6,6 +6,8 @@ bounded, so that time is linear in any text.
 
 import re
 
+from relay_addon.handoff.transcript import plain
+
 MASK = "[masked]"
 
 # An escaped line break, as in JSON or a script, also ends the word before a token.
@@ -40,7 +42,7 @@ _SCHEME = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _ASSIGNMENT = re.compile(
-    r"""(?P<name>secret|token|passw(?:or)?d|passphrase|credentials?|[_-](?:pass|pwd|key)|
+    r"""(?P<name>secret|token|passw(?:or)?d|passphrase|credentials?|[_-](?:pass|pwd|key)|\bkey|
                  (?:api|access|secret|private|account)key)
         (?P<sign>\\?["']?[ \t]{0,4}+(?::=|[:=])[ \t]{0,4}+(?P<quote>\\?["'])?)
         (?P<value>[^\s"'`\\,;&<>(){}\[\]]++)(?P<call>[(\[])?""",
@@ -60,6 +62,15 @@ def mask(text: str) -> str:
     return _ASSIGNMENT.sub(_hide_value, text)
 
 
+def quote(text: str, limit: int) -> str:
+    """Text as it may be stored: no secret, no image, and at most `limit` characters of it."""
+    return clip(mask(plain(text)), limit)
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
 def _hide_argument(found: re.Match[str]) -> str:
     value = found[2]
     is_prose = len(value) < 24 and _WORDS.fullmatch(value)
@@ -72,10 +83,10 @@ def _hide_value(found: re.Match[str]) -> str:
         return found[0]
     is_variable = name.isupper() and found["sign"].startswith("=")
     is_password = "pass" in name.lower() and (found["quote"] or found["sign"] == "=")
-    if name.lower() in ("_key", "-key") and not is_variable:
+    if name.lower() in ("key", "_key", "-key") and not is_variable:
         # sort_key, cache-key and the like are far more common than secrets of that name.
         secret = len(value) >= 16 and not _WORDS.fullmatch(value)
-    elif is_password or (is_variable and name != "_KEY"):
+    elif is_password or is_variable:
         secret = len(value) >= 6
     else:
         secret = len(value) >= 8 and not _WORDS.fullmatch(value)
