@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -17,6 +18,8 @@ SUMMARY = Summary(
     "Fix the export.", "One test fails.", ("Use csv.writer",), ("export.py", "write_rows")
 )
 TOKEN = "ghp_" + "Zq7x" * 9
+# Written by SmolLM2-360M-Instruct (Q8_0) under llama.cpp, at temperature 0.1.
+RECORDED = json.loads(Path(__file__).with_name("small_model_answers.json").read_bytes())
 seeded = settings(derandomize=True, deadline=None)
 
 
@@ -153,3 +156,27 @@ def test_no_damage_after_the_summary_loses_it(pieces):
 def test_a_megabyte_of_repetition_is_survived(unit):
     answer = '{"summary": "Work.", "keyDecisions": [' + unit * (1_000_000 // len(unit))
     assert parse_summary(answer).summary == "Work."
+
+
+@pytest.mark.parametrize(
+    ("mistake", "field", "expected"),
+    [
+        ("unescaped quotes", "task_progress", '12: out.write(",.join(row))'),
+        ("empty template slots", "key_decisions", ()),
+        ("an invented key", "active_entities", ("fetchUser", "fetchOrders", "update README")),
+        (
+            "a loop up to the token limit",
+            "key_decisions",
+            (
+                "Rename config option timeout to timeout_ms in every module "
+                "and keep the old name working.",
+            ),
+        ),
+    ],
+)
+def test_a_small_models_mistakes_are_read(mistake, field, expected):
+    assert getattr(parse_summary(RECORDED[mistake]), field) == expected
+
+
+def test_a_small_models_answer_in_tags_is_unusable():
+    assert parse_summary(RECORDED["tags instead of JSON"]) is None

@@ -1,5 +1,6 @@
 """What the summariser is asked, and the part of a session that it is shown."""
 
+import string
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -52,6 +53,12 @@ _OPENING_ENTRIES = 20
 # Longer than a 4,096-bit private key, so that a secret across a cut is still seen whole.
 _MASK_MARGIN = 4000
 _GAP = "<omitted/>\n"
+# Without a JSON shape as the last thing it reads, a small model answers in our tags.
+_REMINDER = (
+    "Write the handoff note as JSON:\n"
+    '{"summary": "...", "taskProgress": "...", "keyDecisions": ["..."], "activeEntities": ["..."]}'
+)
+_DENSE = (string.ascii_uppercase + string.digits).encode()
 
 
 class Material(NamedTuple):
@@ -95,16 +102,17 @@ def build_material(
         (_GAP if i and i - 1 not in chosen else "") + chosen[i] for i in sorted(chosen)
     )
     return Material(
-        f"<record>\n{record}\n</record>\n<history>\n{history}</history>\n"
-        "Write the handoff note as JSON.",
+        f"<record>\n{record}\n</record>\n<history>\n{history}</history>\n{_REMINDER}",
         sum(_is_message(entries[i]) for i in chosen),
     )
 
 
 def estimate_tokens(text: str) -> int:
-    """A token for three ASCII characters, or for two bytes of any other script."""
+    """A high guess, in which hashes, base64 and other scripts weigh more than English."""
+    data = text.encode(errors="replace")
     plain = len(text.encode("ascii", "ignore"))
-    return plain // 3 + (len(text.encode(errors="replace")) - plain) // 2 + 1
+    dense = len(data) - len(data.translate(None, _DENSE))
+    return int(0.3 * plain + 0.75 * dense + 0.5 * (len(data) - plain)) + 1
 
 
 def _is_message(entry: Entry) -> bool:
