@@ -21,11 +21,12 @@ _NEITHER = "neither a Codex rollout nor a request body"
 
 def preview(path: Path) -> str:
     """Raises ValueError, with the file's name and the cause, for a file that is neither."""
+    damaged: list[int] = []
     try:
         with path.open("rb") as raw:
             encoding = json.detect_encoding(raw.peek(4)[:4])
             with io.TextIOWrapper(raw, encoding) as file:
-                return render_block(_REASON, _read(file))
+                ledger = _read(file, damaged)
     except OSError as error:
         raise ValueError(f"{path}: {error.strerror or error}") from error
     except UnicodeDecodeError as error:
@@ -34,15 +35,17 @@ def preview(path: Path) -> str:
         raise ValueError(f"{path}: its JSON is nested too deeply") from error
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
+    skipped = f" Damaged lines skipped: {len(damaged)}, from line {damaged[0]}." if damaged else ""
+    return render_block(_REASON + skipped, ledger)
 
 
-def _read(file: io.TextIOBase) -> Ledger:
+def _read(file: io.TextIOBase, damaged: list[int]) -> Ledger:
     lines = _lines(file)
     number, first = next(lines, (0, ""))
     if not first:
         raise ValueError("the file is empty")
     if _starts_rollout(first):
-        return _read_rollout(_records(chain([(number, first)], lines)))
+        return _read_rollout(_records(chain([(number, first)], lines), damaged))
     text = "\n" * (number - 1) + first + file.read(MAX_DOCUMENT)
     if len(text) > MAX_DOCUMENT:
         raise ValueError("larger than 128 MB, the limit for a request body")
@@ -85,14 +88,14 @@ def _starts_rollout(line: str) -> bool:
     return False
 
 
-def _records(lines: Iterable[tuple[int, str]]) -> Iterator[object]:
-    """Codex skips a line that a crash cut short, and the last one may not be finished yet."""
+def _records(lines: Iterable[tuple[int, str]], damaged: list[int]) -> Iterator[object]:
+    """A crash may have cut any line short, and the last one may not be finished yet."""
     for number, line in lines:
         try:
             yield json.loads(line)
-        except json.JSONDecodeError as error:
-            if not line.lstrip("\0 ").startswith("{") and line.endswith("\n"):
-                raise ValueError(f"line {number} of the rollout is not JSON") from error
+        except json.JSONDecodeError:
+            if line.endswith("\n"):
+                damaged.append(number)
 
 
 def _read_rollout(records: Iterable[object]) -> Ledger:

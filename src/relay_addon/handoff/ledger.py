@@ -52,13 +52,13 @@ def read_ledger(entries: Sequence[Entry], earlier: Ledger = EMPTY) -> Ledger:
         elif entry.kind == "compaction":
             compaction, resent = entry.call_id or "unnamed", len(asked)
     new = asked[_count_known(asked, compaction, resent, earlier) :]
-    requests = [*earlier.requests, *new]
+    requests = [*earlier.requests, *(quote(text, OUTER_REQUEST_LENGTH) for text in new)]
     dropped = max(0, len(requests) - MAX_REQUESTS)
     del requests[1 : 1 + dropped]
     outer = (0, len(requests) - 1)
     return Ledger(
         requests=tuple(
-            quote(text, OUTER_REQUEST_LENGTH if position in outer else REQUEST_LENGTH)
+            text if position in outer else clip(text, REQUEST_LENGTH)
             for position, text in enumerate(requests)
         ),
         requests_dropped=earlier.requests_dropped + dropped,

@@ -49,6 +49,7 @@ _ASSIGNMENT = re.compile(
     re.ASCII | re.IGNORECASE | re.VERBOSE,
 )
 _FLAG = re.compile(r"(--(?:password|token|api-key|secret|client-secret) ['\"]?)([^\s'\"]{8,}+)")
+_AWS_SECRET = re.compile(r"(?=.*\d)[A-Za-z0-9/+]{40}")
 _WORDS = re.compile(r"[A-Za-z_./-]++\d{0,3}+[.:!?]?")
 
 
@@ -79,14 +80,15 @@ def _hide_argument(found: re.Match[str]) -> str:
 
 def _hide_value(found: re.Match[str]) -> str:
     name, value = found["name"], found["value"]
-    if found["call"] or value.startswith(("$", "/", "./", "../", "~", "=", ":")):
+    is_reference = value.startswith(("$", "/", "./", "../", "~", "=", ":"))
+    if found["call"] or (is_reference and not _AWS_SECRET.fullmatch(value)):
         return found[0]
     is_variable = name.isupper() and found["sign"].startswith("=")
     is_password = "pass" in name.lower() and (found["quote"] or found["sign"] == "=")
     if name.lower() in ("key", "_key", "-key") and not is_variable:
         # sort_key, cache-key and the like are far more common than secrets of that name.
         secret = len(value) >= 16 and not _WORDS.fullmatch(value)
-    elif is_password or is_variable:
+    elif is_password or (is_variable and not value.isdecimal()):
         secret = len(value) >= 6
     else:
         secret = len(value) >= 8 and not _WORDS.fullmatch(value)

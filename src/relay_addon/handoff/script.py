@@ -12,7 +12,7 @@ _TOKEN = re.compile(
     r"""//[^\n]*+ | /\*(?:[^*]|\*(?!/))*+(?:\*/)?
       | "(?:[^"\\\n]++|\\.)*+"? | '(?:[^'\\\n]++|\\.)*+'?
       | `(?:[^`\\$]++|\\.|\$\{[^{}]*+\}|\$)*+`?
-      | (?<=[(,=])[ ]?/(?:[^/\\\n]|\\.){1,200}+/
+      | (?<=[(,=])[ ]?/(?!\*)(?:[^/\\\n]|\\.){1,200}+/
       | [\w$]++ | => | [=!<>]=++ | \S""",
     re.VERBOSE | re.DOTALL,
 )
@@ -40,7 +40,7 @@ class _TooMuchWork(Exception):
 
 def find_tool_calls(source: str) -> list[ToolCall]:
     """The `tools.NAME(argument)` calls of a script, in the order they are made."""
-    script = _Script(source, {}, _Meter(20 * len(source) + 10_000))
+    script = _Script(source, {}, _Meter(20 * len(source) + 2000))
     with suppress(_TooMuchWork):
         script.run(range(len(script.tokens)), 0)
     return script.calls
@@ -123,7 +123,7 @@ class _Script:
                 value, index = self.expression(index + 3, depth)
                 self.names[name] = self.join([self.names.get(name), value])
                 return index
-            case ["{", *_]:
+            case ["{" | "async", *_]:
                 return index + 1
         return self.expression(index, depth)[1]
 
@@ -136,10 +136,10 @@ class _Script:
         return self.join(terms) if len(terms) > 1 else value, index
 
     def operand(self, index: int, depth: int) -> tuple[object, int]:
-        self.meter.spend(1, depth)
-        while self.at(index) in ("await", "async"):
+        if self.at(index) in ("await", "async"):
             index += 1
         token, end = self.at(index), self.after(index)
+        self.meter.spend(len(token) + 1, depth)
         value: object = None
         if self.at(end) == "=>":
             body = self.body(end + 1)
@@ -154,7 +154,6 @@ class _Script:
         elif token.startswith("`"):
             value = self.template(token, depth, raw=False)
         elif token.startswith(("'", '"')):
-            self.meter.spend(len(token))
             value = _unescape(token[1:-1])
         elif token == "[":
             value = self.values(index, depth)
@@ -204,6 +203,7 @@ class _Script:
     def fields(self, opener: int, depth: int) -> dict[str, object]:
         fields: dict[str, object] = {}
         for piece in self.split(self.inside(opener)):
+            self.meter.spend(len(self.at(piece.start)))
             key = self.at(piece.start).strip("'\"")
             if self.at(piece.start + 1) == ":":
                 fields[key] = self.whole(piece[2:], depth)

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+MAX_FOLDER = 1000
+
 _TOKEN = re.compile(
     r"""(?P<heredoc>(?<!<)<<-?[ ]?['"\\]?(?P<tag>[A-Za-z_]\w*+)['"]?)
       | '[^']*+'? | "(?:[^"\\]++|\\.)*+"? | \\. | (?<!\S)\#[^\n]*+
@@ -15,12 +17,14 @@ _PREFIXES = ("env", "time", "exec", "sudo", "do", "then", "else", "!", "{")
 _SEARCH = re.compile(
     r"(?:xargs (?:-\S++ )*+)?(?:\S*/)?"
     r"(?:rg|[efz]?grep|ag|ack|git grep|findstr|Select-String|pgrep|pkill|lsof|which|command -v|"
-    r"diff|cmp|git check-ignore|git config --get\S*+|git diff --(?:quiet|exit-code|no-index))(?: |$)"
+    r"diff|cmp|git check-(?:ignore|ref-format)|git config --get\S*+|git merge-base --is-ancestor|"
+    r"git diff (?:--cached )?--(?:quiet|exit-code|no-index))(?: |$)"
 )
 _LOOKUP = re.compile(
     r"(?:cat|sed|nl|head|tail|ls|find|fd|wc|pwd|cd|echo|printf|sleep|stat|tree|sort|awk|jq|ps|"
     r"true|set|export|for|done|fi|Get-Content|Get-ChildItem|"
-    r"git (?:-C \S++ )?(?:status|diff|log|show|blame|branch|remote|rev-parse|ls-files)|"
+    r"git (?:-C \S++ )?(?:status|diff|log|show|blame|branch|remote|describe|reflog|shortlog|"
+    r"rev-parse|rev-list|symbolic-ref|merge-base|cat-file|ls-files|ls-tree|ls-remote)|"
     r"gh (?:api|\w++ (?:view|list|diff)))(?: |$)"
 )
 # How compilers, test runners and shells say that they failed.
@@ -35,6 +39,10 @@ _FAILURE = re.compile(
     )""",
     re.MULTILINE | re.VERBOSE,
 )
+_WHOLE_SUITE = re.compile(
+    r"(.*\b(?:test|pytest|jest|vitest(?: run)?))(?: (?:\./\.\.\.|-[qvx]++))*+"
+)
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*+[A-Za-z]")
 _COMPLAINT = re.compile(r"error|fail|fatal|denied|not permitted|cannot|not found", re.IGNORECASE)
 
 
@@ -62,7 +70,7 @@ class Step(NamedTuple):
 
 def read_steps(command: str, folder: str = "") -> list[Step]:
     steps: list[Step] = []
-    chain_start, strict = 0, False
+    chain_start, last_chain, strict = 0, 0, False
     for words, separator in _pipelines(command):
         start = 0
         while start < len(words) - 1 and (
@@ -73,9 +81,10 @@ def read_steps(command: str, folder: str = "") -> list[Step]:
         words = words[start:]
         pipe = max((n + 1 for n, word in enumerate(words) if word == "|"), default=0)
         if words[0] == "cd" and len(words) == 2:
-            folder = join_path(folder, words[1].strip("'\""))[-1000:]
-        strict = strict or (words[0] == "set" and any("e" in flag for flag in words[1:2]))
-        steps.append(Step(" ".join(words), settings, " ".join(words[pipe:]), folder, False))
+            folder = join_path(folder, words[1].strip("'\""))[-MAX_FOLDER:]
+        text = " ".join(words)
+        strict = strict or text.startswith("set -e")
+        steps.append(Step(text, settings, " ".join(words[pipe:]), folder, False))
         last_chain = chain_start
         if separator != "&&" and not strict:
             chain_start = len(steps)
@@ -114,6 +123,20 @@ def _pipelines(command: str) -> list[tuple[list[str], str]]:
 def join_path(folder: str, path: str) -> str:
     is_absolute = path.startswith(("/", "~", "\\", "$")) or path[1:2] == ":"
     return path if is_absolute or not folder else f"{folder.rstrip('/')}/{path}"
+
+
+def is_wider(step: str, other: str) -> bool:
+    """Whether a step seems to include another: the whole test suite, or the same with more."""
+    suite = _WHOLE_SUITE.fullmatch(step)
+    if suite and f"{other} ".startswith(f"{suite[1]} "):
+        return True
+    words, others = set(step.split()), set(other.split())
+    names_files = any("/" in word for word in others)
+    return others <= words and (words == others or names_files)
+
+
+def without_colour(output: str) -> str:
+    return _COLOUR.sub("", output)
 
 
 def found_nothing(steps: list[Step], exit_code: int, output: str) -> bool:

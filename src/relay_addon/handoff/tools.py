@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from relay_addon.handoff.script import find_tool_calls
-from relay_addon.handoff.shell import join_path, read_steps
+from relay_addon.handoff.shell import MAX_FOLDER, join_path, read_steps
 from relay_addon.handoff.transcript import Entry
 
 
@@ -44,6 +44,7 @@ class Plan(NamedTuple):
 
 class Script(NamedTuple):
     actions: list[Run | Poll | Patch | Plan]
+    commands: list[Run | Poll]
     prints_exit_codes: bool
 
 
@@ -78,7 +79,9 @@ _HEADER = re.compile(
 _JSON_STATE = re.compile(r'"(?:exit_code": ?(-?\d{1,10})|session_id": ?(\d++))')
 _JSON_OUTPUT = re.compile(r'"(?:output|stderr)": ?("(?:[^"\\]++|\\.)++")')
 _PRINTED_STATE = re.compile(
-    r"(?:\bexit(?:[ _]?code)?[\"']?[ :=]{1,3}+(?:(-?\d{1,10})\b|undefined|null))", re.IGNORECASE
+    r"""\b(?:exit(?:[ _]?code)?["']?[ :=]{1,3}+(?:(-?\d{1,10})\b|undefined|null)
+           | session(?:[ _]?id)?[ :=]{1,3}+(\d++)\b)""",
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -86,7 +89,8 @@ def read_call(call: Entry) -> Action | None:
     if call.name == "exec" and "tools." in call.text:
         actions = (_action(*found) for found in find_tool_calls(call.text))
         known = [action for action in actions if isinstance(action, Run | Poll | Patch | Plan)]
-        return Script(known, "exit_code" in call.text)
+        commands = [action for action in known if isinstance(action, Run | Poll)]
+        return Script(known, commands, "exit_code" in call.text or ".session_id" in call.text)
     return _action(call.name, _decode(call.text) or call.text)
 
 
@@ -101,7 +105,8 @@ def _action(name: str, argument: object) -> Action | None:
         case ("update_plan", {"plan": list(steps)}) | ("todowrite", {"todos": list(steps)}):
             return Plan([step for step in map(_open_step, steps) if step])
         case "write_stdin", {"session_id": str(session) | int(session), **rest}:
-            return Poll(str(session), "\x03" in str(rest.get("chars")))
+            typed = rest.get("chars")
+            return Poll(str(session), isinstance(typed, str) and "\x03" in typed)
         case "wait", {"cell_id": str(cell) | int(cell)}:
             return Wait(str(cell))
         case _, dict(fields) if name in _SHELL_TOOLS:
@@ -113,7 +118,7 @@ def _action(name: str, argument: object) -> Action | None:
 
 def _shell_action(fields: dict[str, object]) -> Run | Patch:
     folder = fields.get("workdir") or fields.get("working_directory")
-    folder = folder if isinstance(folder, str) else ""
+    folder = folder if isinstance(folder, str) and len(folder) <= MAX_FOLDER else ""
     match fields.get("cmd") or fields.get("command"), fields.get("commands"):
         case (str(command), _) | ([_, *_, "-lc" | "-c" | "-Command", str(command)], _):
             pass
@@ -127,7 +132,8 @@ def _shell_action(fields: dict[str, object]) -> Run | Patch:
             command = ""
     before, begins, text = command.partition("*** Begin Patch")
     if begins and _SHELL_PATCH.search(before):
-        return _patch(text, read_steps(before, folder)[-1].folder if "cd " in before else folder)
+        steps = read_steps(before, folder)
+        return _patch(text, steps[-1].folder if steps else folder)
     return Run(command, folder)
 
 
@@ -136,7 +142,7 @@ def _patch(text: str, folder: str) -> Patch:
     for verb, path in _PATCH_FILE.findall(text):
         if verb == "Move to" and files:
             files[-1] = File(files[-1].path, deleted=True)
-        files.append(File(join_path(folder[:1000], path.strip()), verb == "Delete File"))
+        files.append(File(join_path(folder, path.strip()), verb == "Delete File"))
     return Patch(files)
 
 
@@ -151,8 +157,6 @@ def _open_step(step: object) -> PlanStep | None:
 
 def patch_succeeded(result: str) -> bool:
     outcome = read_outcome(result)
-    if outcome.exit_code is None:
-        return bool(_PATCHED.match(outcome.output))
     return outcome.exit_code == 0 or bool(_PATCHED.match(outcome.output))
 
 

@@ -6,13 +6,14 @@ from collections.abc import Iterable
 import msgspec
 
 from relay_addon.handoff import shell, tools
-from relay_addon.handoff.masking import quote
+from relay_addon.handoff.masking import clip, mask, quote
 from relay_addon.handoff.tools import File, Outcome, Patch, Plan, PlanStep, Poll, Run, Script, Wait
-from relay_addon.handoff.transcript import Entry
+from relay_addon.handoff.transcript import Entry, plain
 
 MAX_FILES = 300
 MAX_STEPS = 50
 MAX_FAILURES = 8
+MAX_CHECKS = 12
 MAX_RUNNING = 8
 PATH_LENGTH = 1000
 STEP_LENGTH = 500
@@ -27,17 +28,30 @@ _REFUSED_PATCH = re.compile(
 _NOT_RUN = re.compile(r"aborted|.{0,200}?(?:rejected|aborted) by (?:the )?user|The user rejected")
 
 
+class Check(msgspec.Struct, frozen=True):
+    """A step of a command, by what makes it the same step when it is run again."""
+
+    text: str
+    folder: str = ""
+    settings: tuple[str, ...] = ()
+
+    def repeats(self, failed: "Check") -> bool:
+        """More settings may be the cure, such as a cache folder; fewer may skip the test."""
+        same_folder = not self.folder or failed.folder in ("", self.folder)
+        return self.text == failed.text and same_folder and {*failed.settings} <= {*self.settings}
+
+
 class Failure(msgspec.Struct, frozen=True):
     command: str
     folder: str = ""
     exit_code: int | None = None
     """None if the model was shown only output, and that reads as a failure."""
     error: str = ""
-    step: str = ""
-    """The part of the command that has to pass, in `step_folder` and with `settings`."""
-    step_folder: str = ""
-    settings: str = ""
+    checks: tuple[Check, ...] = ()
+    """The steps that may have failed and have not passed since."""
     is_lookup: bool = False
+    similar_pass: str = ""
+    """A later step that passed and may have settled this, which is for the model to judge."""
 
 
 class Work(msgspec.Struct, frozen=True):
@@ -103,19 +117,18 @@ class _Reader:
             case Script():
                 self.read_script(action, [], result)
             case Wait(cell) if cell in self.cells:
+                self.running.pop(f"cell {cell}", None)
                 self.read_script(*self.cells.pop(cell), result)
-            case Wait(cell) if run := self.running.get(f"cell {cell}"):
-                del self.running[f"cell {cell}"]
-                self.read_script(Script([run], prints_exit_codes=False), [], result)
+            case Wait(cell) if run := self.running.pop(f"cell {cell}", None):
+                self.read_script(Script([run], [run], prints_exit_codes=False), [], result)
 
     def read_script(self, script: Script, chunks: list[str], result: str) -> None:
         state = _SCRIPT_STATE.match(result)
-        is_first = not chunks
         chunks.append(result.partition("\nOutput:")[2].lstrip("\n"))
-        commands = [] if state and state[2] and not is_first else _commands(script)
+        commands = script.commands
         if state and state[2]:
             self.cells[state[2]] = script, chunks
-            if is_first:
+            if len(chunks) == 1:
                 # It may never be waited for, but it has got past whatever precedes a command.
                 leading = script.actions.index(commands[0]) if commands else 0
                 self.apply_edits(script.actions[:leading], chunks[0], threw=False)
@@ -144,13 +157,13 @@ class _Reader:
             isinstance(edit, Patch) and any(file.path in refusals for file in edit.files)
             for edit in edits
         ]
-        if any(refused):
-            edits = edits[: refused.index(True)] if threw else edits
+        returned = printed.splitlines().count("{}")
+        if any(refused) and not threw:
+            edits = [edit for edit, no in zip(edits, refused, strict=True) if not no]
         elif threw or refusals:
-            edits = edits[: printed.splitlines().count("{}")]
-        for edit, is_refused in zip(edits, refused, strict=False):
-            if not is_refused:
-                self.apply(edit)
+            edits = edits[: max(returned, refused.index(True) if any(refused) else 0)]
+        for edit in edits:
+            self.apply(edit)
 
     def apply(self, edit: Patch | Plan) -> None:
         if isinstance(edit, Plan):
@@ -170,62 +183,77 @@ class _Reader:
 
     def settle(self, action: Run | Poll, outcome: Outcome) -> None:
         if isinstance(action, Run):
-            run = action
-        elif action.session not in self.running:
-            return
-        elif outcome.session and not action.interrupts:
-            return
-        else:
-            run = self.running.pop(action.session)
-            if action.interrupts:
-                return
-        if outcome.session:
-            self.running[outcome.session[:40]] = run
-        elif steps := shell.read_steps(run.command, run.folder):
-            self.judge(run, steps, outcome)
+            if outcome.session:
+                self.running[outcome.session[:40]] = action
+            else:
+                self.judge(action, outcome)
+        elif action.interrupts:
+            self.running.pop(action.session, None)
+        elif not outcome.session and (run := self.running.pop(action.session, None)):
+            self.judge(run, outcome)
 
-    def judge(self, run: Run, steps: list[shell.Step], outcome: Outcome) -> None:
-        code, output = outcome.exit_code, outcome.output
-        if code is not None:
-            steps = [step for step in steps if step.decisive]
+    def judge(self, run: Run, outcome: Outcome) -> None:
+        code = outcome.exit_code
+        if code == 0 and not self.failures:
+            return
+        steps = shell.read_steps(run.command, run.folder)
+        steps = [step for step in steps if step.decisive or code is None]
+        output = shell.without_colour(outcome.output)
+        if not steps:
+            return
         if code is None and not shell.reads_as_failure(steps, output):
-            # With no exit code, a command has passed if its complaint is gone.
-            self.failures = [
-                failure
-                for failure in self.failures
-                if not _covers(steps, failure) or failure.error.rstrip("…") in output
-            ]
+            self.passed(steps, output)
         elif code == 0 or (code and shell.found_nothing(steps, code, output)):
-            self.failures = [failure for failure in self.failures if not _covers(steps, failure)]
+            self.passed(steps, "")
         else:
-            step = next((step for step in reversed(steps) if not step.is_lookup), steps[-1])
-            failure = Failure(
-                command=quote(run.command, COMMAND_LENGTH),
-                folder=quote(run.folder, PATH_LENGTH),
-                exit_code=code,
-                error=quote(shell.error_line(quote(output, len(output))), ERROR_LENGTH),
-                step=quote(step.text, COMMAND_LENGTH),
-                step_folder=quote(step.folder, PATH_LENGTH),
-                settings=quote("\n".join(sorted(step.settings)), COMMAND_LENGTH),
-                is_lookup=step.is_lookup,
-            )
-            others = [other for other in self.failures if not _covers([step], other)]
-            self.failures = [*others, failure][-MAX_FAILURES:]
+            self.failed(run, steps, code, output)
+
+    def passed(self, steps: list[shell.Step], unjudged_output: str) -> None:
+        """With no exit code, a command has passed only if its complaint is gone."""
+        checks = _checks(steps) if self.failures else ()
+        failures = (
+            failure
+            if failure.error and failure.error.rstrip("…") in unjudged_output
+            else _after_pass(failure, checks)
+            for failure in self.failures
+        )
+        self.failures = [failure for failure in failures if failure.checks]
+
+    def failed(self, run: Run, steps: list[shell.Step], code: int | None, output: str) -> None:
+        active = [step for step in steps if not step.is_lookup]
+        failure = Failure(
+            command=quote(run.command, COMMAND_LENGTH),
+            folder=quote(run.folder, PATH_LENGTH),
+            exit_code=code,
+            error=clip(shell.error_line(mask(plain(output))), ERROR_LENGTH),
+            checks=_checks(active or steps[-1:]),
+            is_lookup=not active,
+        )
+        key = failure.command, failure.folder
+        failures = [other for other in self.failures if (other.command, other.folder) != key]
+        # Each kind has its own limit, or mistyped look-ups would push out a failing test.
+        alike = [other for other in failures if other.is_lookup == failure.is_lookup]
+        if len(alike) >= MAX_FAILURES:
+            failures.remove(alike[0])
+        self.failures = [*failures, failure]
 
 
-def _commands(script: Script) -> list[Run | Poll]:
-    return [action for action in script.actions if isinstance(action, Run | Poll)]
+def _checks(steps: list[shell.Step]) -> tuple[Check, ...]:
+    # The steps that do something come last, so that the limit spares them.
+    steps = sorted(steps, key=lambda step: not step.is_lookup)[-MAX_CHECKS:]
+    return tuple(
+        Check(
+            quote(step.text, COMMAND_LENGTH),
+            quote(step.folder, PATH_LENGTH),
+            tuple(quote(setting, ERROR_LENGTH) for setting in sorted(step.settings)[:MAX_CHECKS]),
+        )
+        for step in steps
+    )
 
 
-def _covers(steps: list[shell.Step], failure: Failure) -> bool:
-    """Whether one of the steps is the failed one again, perhaps with more settings."""
-    for step in steps:
-        if step.text[:1] != failure.step[:1] or quote(step.text, COMMAND_LENGTH) != failure.step:
-            continue
-        folder = quote(step.folder, PATH_LENGTH)
-        settings = quote("\n".join(sorted(step.settings)), COMMAND_LENGTH)
-        if (not folder or failure.step_folder in ("", folder)) and set(
-            failure.settings.splitlines()
-        ) <= set(settings.splitlines()):
-            return True
-    return False
+def _after_pass(failure: Failure, passed: tuple[Check, ...]) -> Failure:
+    left = tuple(old for old in failure.checks if not any(new.repeats(old) for new in passed))
+    # The last step is what a command is run for; those before it tend to prepare for it.
+    similar = [new.text for new in passed if shell.is_wider(new.text, failure.checks[-1].text)]
+    similar_pass = similar[-1] if similar and not failure.is_lookup else failure.similar_pass
+    return msgspec.structs.replace(failure, checks=left, similar_pass=similar_pass)

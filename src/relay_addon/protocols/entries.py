@@ -70,8 +70,8 @@ def _read_message(item: Item) -> Iterator[Entry]:
                 yield Entry("answer", text)
             for call in _list(item.get("tool_calls")):
                 match call:
-                    case {"function": dict(tool)} | {"custom": dict(tool)}:
-                        yield _call(tool, _string(call.get("id")))
+                    case {"function": dict(tool), **rest} | {"custom": dict(tool), **rest}:
+                        yield _call(tool, _string(rest.get("id")))
 
 
 def _read_user_message(item: Item) -> Iterator[Entry]:
