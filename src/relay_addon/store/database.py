@@ -74,6 +74,17 @@ class Connection:
         with suppress(*_FAILURES):
             self.db.close()
 
+    def check(self) -> None:
+        """Read all of a file, since damage otherwise shows only when a query runs into it."""
+        with self.using() as db:
+            if (
+                self.file
+                and (found := db.execute_sql("PRAGMA quick_check(1)").fetchone()[0]) != "ok"
+            ):
+                error = sqlite3.DatabaseError(found)
+                error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+                raise error
+
     def set_aside(self) -> str:
         """Rename a damaged file, so that the next use starts a new one."""
         aside = f"{self.location}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"

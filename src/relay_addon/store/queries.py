@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Iterable, Sequence
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -140,9 +141,22 @@ class Store:
     def pending(self, now: float, prefix: str = "", most: int | None = None) -> list[StoredHandoff]:
         """Newest first."""
         query = HandoffRow.select().where(_unexpired(now), HandoffRow.session_id.startswith(prefix))
-        with self.connection.using():
-            rows = list(query.order_by(HandoffRow.generated_at.desc()).limit(most).namedtuples())
+        with self.connection.using() as db:
+            cursor = db.execute(query.order_by(HandoffRow.generated_at.desc()).limit(most))
+            names = [column[0] for column in cursor.description]
+            rows = [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in cursor]
         return [StoredHandoff(Key(row.session_id, row.combo_name), _handoff(row)) for row in rows]
+
+    def handoff_states(self, now: float) -> dict[Key, str]:
+        """For each session that has a handoff: "pending", or else "delivered"."""
+        queries = {
+            "delivered": DeliveryRow.select(DeliveryRow.session_id, DeliveryRow.combo_name),
+            "pending": HandoffRow.select(HandoffRow.session_id, HandoffRow.combo_name).where(
+                _unexpired(now)
+            ),
+        }
+        with self.connection.using() as db:
+            return {Key(*row): state for state, rows in queries.items() for row in db.execute(rows)}
 
     def delivered(self, prefix: str = "", most: int | None = None) -> list[tuple[Key, Delivery]]:
         """Newest first."""

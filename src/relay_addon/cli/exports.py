@@ -1,0 +1,52 @@
+"""`env`: the client's variables as lines for bash, zsh and fish."""
+
+import os
+import re
+from pathlib import Path
+
+from relay_addon.cli.bundles import is_relays
+from relay_addon.cli.screen import note
+from relay_addon.cli.variables import CA_VARIABLES, client_variables, direct_hosts
+from relay_addon.cli.whereabouts import locate
+from relay_addon.config import load_config
+from relay_addon.presence import LOOPBACK
+
+
+def quoted(value: str) -> str:
+    """One word for all three shells, which disagree on a backslash inside single quotes."""
+    if re.fullmatch(r"[\w@:,./+-]+", value, re.ASCII):
+        return value
+    return "'" + re.sub(r"['\\]", r"'\\\g<0>'", value) + "'"
+
+
+def show_exports(combo: str | None, all_clients: bool) -> None:
+    config, relay, running = locate()
+    if not Path(relay.ca).exists() and (all_clients or "CODEX_CA_CERTIFICATE" in os.environ):
+        # A bundle needs the CA now, and the relay will find it made.
+        from mitmproxy.certs import CertStore
+
+        CertStore.from_store(Path(relay.ca).parent, "mitmproxy", 2048)
+    for name, value in client_variables(config.home, relay, combo, all_clients, os.environ).items():
+        print(f"export {name}={quoted(value)}")
+    if not running:
+        note("No relay is running yet. Start it with: context-relay run")
+    elif relay.for_exec:
+        note("This relay stops when `exec` ends. For one that stays: context-relay run")
+
+
+def show_unsets(shell: str | None) -> None:
+    home = load_config().home
+    names = ["HTTPS_PROXY", "CODEX_CA_CERTIFICATE"]
+    names += [name for name in CA_VARIABLES if is_relays(home, os.environ.get(name))]
+    if "https_proxy" in os.environ and os.environ["https_proxy"] == os.environ.get("HTTPS_PROXY"):
+        names.append("https_proxy")
+    if set(direct_hosts(os.environ)) <= set(LOOPBACK):
+        names += ["NO_PROXY", *({"no_proxy"} & set(os.environ))]
+    print("set -e" if (shell or _calling_shell()) == "fish" else "unset", *dict.fromkeys(names))
+
+
+def _calling_shell() -> str:
+    """The parent process, since `$SHELL` names only the login shell."""
+    import psutil
+
+    return psutil.Process(os.getppid()).name()
