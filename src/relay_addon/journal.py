@@ -42,17 +42,19 @@ def cause(error: BaseException) -> str:
     return mask(" ".join(str(error)[:4096].split()))[:300].rstrip(".") or type(error).__name__
 
 
+def report(outcome: str, error: Exception) -> None:
+    if isinstance(error, Unreadable):
+        warn(f"{outcome}: {error}.", str(error))
+        return
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
+    warn(f"{outcome} after a fault in the relay, {place}: {cause(error)}.", place)
+
+
 @contextmanager
-def contained(subject: str = "A request") -> Iterator[None]:
+def contained(outcome: str = "A request went on unchanged") -> Iterator[None]:
     """Let traffic go on whatever fails inside, and say why."""
     try:
         yield
-    except Unreadable as error:
-        warn(f"{subject} went on unchanged: {error}.")
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        place = f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
-        warn(
-            f"{subject} went on unchanged after a fault in the relay, {place}: {cause(error)}.",
-            place,
-        )
+        report(outcome, error)

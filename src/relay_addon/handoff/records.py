@@ -38,8 +38,9 @@ class SessionState(Struct, frozen=True, omit_defaults=True):
     account: str = ""
     """The account that last completed a response."""
     limit: str = PLAN
+    refused_by: str = ""
+    """The account that last refused the session for its limit, if none has served it since."""
     refused_at: float = 0
-    """When that account refused the session for its limit, if it has not served it since."""
     resume_id: str = ""
     """What `codex resume` takes after that refusal. A subagent is resumed through its root."""
     billed_at: float = 0

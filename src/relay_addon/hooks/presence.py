@@ -65,7 +65,7 @@ class Presence:
                 elif seat.leave_if_unused():
                     break
         journal.say("The last client has left, so the relay stops.")
-        ctx.master.shutdown()  # type: ignore[no-untyped-call]
+        ctx.master.shutdown()
 
 
 def _greeting(relay: Relay) -> str:

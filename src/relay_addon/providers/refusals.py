@@ -20,7 +20,7 @@ def refusal_in_response(status: int, headers: Headers, document: object, now: fl
     places = (dig(document, "error"), dig(document, "response", "error"), dig(document, "detail"))
     error = next(filter(None, places), document)
     names = {text(error, "type"), text(error, "code")}
-    message = text(error, "message") or text(error) or f"status {status}"
+    message = text(error, "message") or text(error) or "no reason given"
     wait = number(error, "resets_in_seconds") or number(dict(headers), "retry-after")
     if "usage_not_included" not in names and (
         names & {"usage_limit_reached", "insufficient_quota"}

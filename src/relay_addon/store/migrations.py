@@ -82,7 +82,9 @@ MIGRATIONS: list[Callable[[Database], None]] = [
 def due(db: Database) -> list[Callable[[Database], None]]:
     """The migrations that this store lacks. Reads only."""
     Applied.bind(db)
-    applied = {row.name for row in Applied.select()} if Applied.table_exists() else set()
+    applied = (
+        {row.name for row in Applied.select()} if db.table_exists("relay_migrations") else set()
+    )
     if applied - {migration.__name__ for migration in MIGRATIONS}:
         raise NewerStore("it comes from a newer release and is left untouched; upgrade the relay")
     return [migration for migration in MIGRATIONS if migration.__name__ not in applied]

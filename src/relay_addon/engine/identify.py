@@ -1,0 +1,83 @@
+"""Which session a request belongs to, and what kind of request it is."""
+
+import uuid
+from typing import NamedTuple
+
+from relay_addon.engine.sessions import Session, Sessions
+from relay_addon.engine.turn import Caller, Payload
+from relay_addon.engine.work import off_loop
+from relay_addon.handoff.continuation import fingerprints
+from relay_addon.protocols.body import TURN_METADATA, Body, entries
+from relay_addon.protocols.documents import load, text
+from relay_addon.store import Key
+
+_SESSION_HEADERS = (
+    "thread-id",
+    "session-id",
+    "session_id",
+    "x-session-id",
+    "x-opencode-session-id",
+    "conversation_id",
+)
+_OPENCODE_TITLE = "Generate a title for this conversation"
+
+
+class Identity(NamedTuple):
+    session: Session
+    kind: str
+    tip: str | None = None
+
+
+def session_header(caller: Caller, *names: str) -> str:
+    return _id(next(filter(None, map(caller.headers.get, names or _SESSION_HEADERS)), ""))
+
+
+def _id(value: str) -> str:
+    return value if value.isprintable() and len(value) <= 200 else ascii(value)[1:200]
+
+
+async def identify(sessions: Sessions, caller: Caller, payload: Payload | None) -> Identity:
+    """`payload` is None for the opening of a socket. A Codex request over HTTP is not parsed."""
+    name = session_header(caller)
+    needs_body = payload and (caller.on_socket or "thread-id" not in caller.headers)
+    body = await payload.body() if payload and needs_body else None
+
+    # A socket's headers describe its first request only.
+    fields = body.get("client_metadata") if body else None
+    name = _id(text(fields, "thread_id")) or name
+    in_header = "" if caller.on_socket and body else caller.headers.get(TURN_METADATA, "")
+    metadata = load((text(fields, TURN_METADATA) or in_header).encode(errors="replace"))
+
+    if payload is None:
+        kind = "upgrade"
+    elif body and body.get("generate") is False:
+        kind = "prewarm"
+    elif text(metadata, "request_kind") == "compaction" or caller.endpoint.endswith("/compact"):
+        kind = "compaction"
+    else:
+        kind = "turn"
+
+    if text(metadata, "thread_source") == "thread_title" or (body and _asks_for_title(body)):
+        return Identity(sessions.get(Key(f"{name} (title)", caller.combo), side=True), kind)
+    if name or caller.on_socket:
+        return Identity(sessions.get(Key(name or caller.connection, caller.combo)), kind)
+    assert body
+    return await _by_history(sessions, caller, body, kind)
+
+
+def _asks_for_title(body: Body) -> bool:
+    """opencode's title request has the session's id, and only its wording tells it apart."""
+    if "tools" in body.fields or "client_metadata" in body.fields or len(body.items) > 4:
+        return False
+    asked = (entry.text for entry in entries(body.items) if entry.kind == "request")
+    return next(asked, "").startswith(_OPENCODE_TITLE)
+
+
+async def _by_history(sessions: Sessions, caller: Caller, body: Body, kind: str) -> Identity:
+    if body.is_partial:
+        tips, tip = [_id(body.text("previous_response_id")) or "none"], ""
+    else:
+        tips = (await off_loop(lambda: fingerprints(body.entries())))[1:]
+        tip = tips[-1] if tips else ""
+    session = await sessions.continued_by(caller.combo, tips)
+    return Identity(session or sessions.get(Key(str(uuid.uuid4()), caller.combo)), kind, tip)

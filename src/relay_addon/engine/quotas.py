@@ -1,0 +1,105 @@
+"""Each account's quota: as responses report it, and as the usage endpoint does when they do not."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+
+from relay_addon import journal
+from relay_addon.engine.keeper import Keeper
+from relay_addon.engine.work import Background
+from relay_addon.handoff.quota import PLAN, RECHECK, Quota
+from relay_addon.protocols.documents import load
+from relay_addon.providers.base import Account
+from relay_addon.store import Store
+from relay_addon.upstream import CallError, Upstream
+
+_USAGE_TIMEOUT = 10
+
+
+class Quotas:
+    def __init__(self, keeper: Keeper, upstream: Upstream, clock: Callable[[], float]) -> None:
+        self._keeper = keeper
+        self._upstream = upstream
+        self._clock = clock
+        self._background = Background()
+        self._known: dict[tuple[str, str], Quota] = {}
+        self._saved: dict[tuple[str, str], Quota] = {}
+        self._labels: dict[str, str] = {}
+        self._fetches: dict[str, tuple[float, asyncio.Task[None]]] = {}
+
+    def get(self, account_id: str, limit: str = PLAN) -> Quota:
+        return self._known.get((account_id, limit)) or Quota(limit=limit)
+
+    def label(self, account_id: str) -> str:
+        return self._labels.get(account_id, account_id)
+
+    def allowances(self, account_id: str) -> dict[str, str]:
+        """The limits that single models have on this account, by the model's name."""
+        return {
+            q.model: q.limit for (a, _), q in self._known.items() if a == account_id and q.model
+        }
+
+    async def load(self) -> None:
+        """Take over what an earlier run, or another relay, has read more recently."""
+        for account_id, label, quota in await self._keeper.read(Store.quotas) or ():
+            self._labels.setdefault(account_id, label)
+            if quota.read_at > self.get(account_id, quota.limit).read_at:
+                self._known[account_id, quota.limit] = quota
+
+    def note(self, account: Account, quota: Quota, asked_at: float) -> None:
+        """Take a reading from the answer to a request that was sent at `asked_at`."""
+        key = account.id, quota.limit
+        known = self.get(*key)
+        if known.refused and not quota.refused and asked_at <= known.read_at:
+            return
+        self._known[key] = quota = replace(quota, model=quota.model or known.model)
+        self._labels[account.id] = account.label
+        saved = self._saved.get(key)
+        if not saved or _gist(saved) != _gist(quota) or quota.read_at - saved.read_at > RECHECK:
+            self._saved[key] = quota
+            save = partial(Store.save_quota, account=account.id, label=account.label, quota=quota)
+            self._keeper.later(("quota", key), partial(self._keeper.call, save))
+
+    def served(self, account: Account, limit: str, asked_at: float) -> None:
+        known = self.get(account.id, limit)
+        if known.refused or not known.read_at:
+            self.note(account, Quota(limit=limit, read_at=self._clock()), asked_at)
+
+    def refused(self, account: Account, quota: Quota, until: float | None) -> None:
+        windows = quota.windows or self.get(account.id, quota.limit).windows
+        now = self._clock()
+        refusal = replace(quota, windows=windows, read_at=now, refused=True, refused_until=until)
+        self.note(account, refusal, now)
+
+    async def fetch(self, account: Account, host: str) -> None:
+        """Ask the usage endpoint, unless it was asked within the last minute."""
+        if not account.provider.usage_path:
+            return
+        now = self._clock()
+        asked_at, task = self._fetches.get(account.id, (0, None))
+        if task is None or abs(now - asked_at) >= RECHECK:
+            task = self._background.start(self._fetch(account, host), "A quota check was skipped")
+            self._fetches[account.id] = now, task
+        await asyncio.shield(task)
+
+    async def _fetch(self, account: Account, host: str) -> None:
+        asked_at = self._clock()
+        url = f"https://{host}{account.provider.usage_path}"
+        try:
+            answer = await self._upstream.fetch(url, account.credentials, None, _USAGE_TIMEOUT)
+            if answer.status != 200:
+                raise CallError(f"the usage endpoint answered {answer.status}")
+            usage = load(answer.body)
+            if not isinstance(usage, dict):
+                raise CallError("the usage endpoint's answer is not a JSON object")
+        except CallError as error:
+            journal.warn(f"The quota of {account.label} could not be fetched: {error}.")
+            return
+        for quota in account.provider.quotas_in_usage(usage, self._clock()):
+            self.note(account, quota, asked_at)
+
+
+def _gist(quota: Quota) -> object:
+    return quota.refused, [window.used for window in quota.windows]
