@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.kit import CODEX, Backend, Client, Codex, Relay, trusting
+from tests.kit.clock import Clock
 
 settings.register_profile(
     "seeded",
@@ -37,6 +38,11 @@ def transport(request, backend):
 def new_folder(tmp_path):
     numbers = itertools.count(1)
     return lambda name: tmp_path / f"{name}-{next(numbers)}"
+
+
+@pytest.fixture
+def clock(new_folder):
+    return Clock(new_folder("clock"))
 
 
 @pytest.fixture

@@ -110,7 +110,7 @@ class Relay:
 
     def start(self):
         self.spawn()
-        ready = READY if self.script == ROOT / "relay_addon" else "listening at"
+        ready = READY if self.script else "listening at"
 
         def settled():
             return self.process.poll() is not None or ready in self.log[self._log_start :]
