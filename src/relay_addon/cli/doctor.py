@@ -25,7 +25,7 @@ from relay_addon.home import combo_secret
 from relay_addon.presence import LOOPBACK, live_relay, live_relays
 from relay_addon.routing import enrolment
 from relay_addon.routing.enrolment import Enrolment, EnrolmentError
-from relay_addon.settings import is_ours, shown
+from relay_addon.settings import shown
 from relay_addon.store import StoreError
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
@@ -91,8 +91,6 @@ def _config(_: Whereabouts) -> Iterator[Finding]:
     config = locate().config
     enrolment.check_combos(config.home, config.combos)
     yield Finding(OK, str(config.conf.path or f"the defaults; no mitm.conf in {config.home}"))
-    if others := [key for key in config.conf.values if not is_ours(key)]:
-        yield Finding(NOTE, f"mitmproxy checks these when it starts: {', '.join(others)}")
 
 
 def _port(where: Whereabouts) -> Iterator[Finding]:
