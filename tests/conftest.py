@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.kit import CODEX, Backend, Client, Codex, Relay, trusting
 from tests.kit.clock import Clock
+from tests.kit.combos import start_combo
 
 settings.register_profile(
     "seeded",
@@ -67,6 +68,12 @@ def start_relay(make_relay):
 @pytest.fixture
 def relay(start_relay):
     return start_relay()
+
+
+@pytest.fixture
+def combo(make_relay):
+    """`combo("client", b, key, **how)` is a running `Relay` whose `proxy_url` picks that combo."""
+    return lambda *accounts, **how: start_combo(make_relay, accounts, **how)
 
 
 @pytest.fixture

@@ -41,6 +41,8 @@ class Limit:
     output: a finished message precedes the refusal in the stream.
     announced: False keeps the last quota in the response; only the usage endpoint says 100%.
     prewarm: warm-up frames are refused too.
+    admitted: False keeps the last quota at the usage endpoint.
+    call: a shell command that the model asks for ahead of the refusal, after the `output`.
     """
 
     form: str = "status"
@@ -50,6 +52,8 @@ class Limit:
     announced: bool = True
     prewarm: bool = False
     resets_in: int = 900
+    admitted: bool = True
+    call: str | None = None
 
     def __post_init__(self):
         if self.form not in LIMIT_FORMS:
@@ -67,6 +71,7 @@ class Account:
     credits: once spent, it reports 100% and goes on serving; `credits_spent` counts.
     throttle: how many of the next model requests get a burst 429, with `retry_after` if set.
     rejects: encrypted items that it refuses: "others", "compaction" (only others'), "all", None.
+    hangs_up: the outcomes, such as "limit", after which it closes the socket that asked.
     rejection: that error's variant: "code", "no_code" or "named" (the message names the item).
     """
 
@@ -86,6 +91,7 @@ class Account:
     rejects: str | None = field(default=None, repr=False)
     rejection: str = field(default="code", repr=False)
     refused_models: tuple = field(default=(), repr=False)
+    hangs_up: tuple = field(default=(), repr=False)
 
     def __post_init__(self):
         self.user = self.user or f"user-{self.name}"
@@ -190,8 +196,9 @@ class Account:
         return [event | {"credits": self._credits()}] if limits else []
 
     def usage(self):
-        limit = {"allowed": not self.spent, "limit_reached": self.spent}
-        for slot, window in self._slots(full=self.spent):
+        spent = self.spent and self.limit.admitted
+        limit = {"allowed": not spent, "limit_reached": spent}
+        for slot, window in self._slots(full=spent):
             limit[f"{slot}_window"] = window and {
                 "used_percent": round(window.used),
                 "limit_window_seconds": window.minutes * 60,

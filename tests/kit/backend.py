@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from . import events, rules
 from .accounts import Account, new_id
-from .answers import Endless, Garbage, Gate, Reply, Status, say, summary
+from .answers import Endless, Garbage, Gate, Reply, Status, say, shell, summary
 from .certificates import UNRELATED_HOST
 from .channels import Http, Socket, pairs
 from .records import Request
@@ -133,6 +133,8 @@ class Backend(Server):
             while True:
                 request = replace(frame, raw=await frames.get())
                 await self._answer(request, Socket(request, send), chain)
+                if request.outcome in request.account.hangs_up:
+                    return await send({"type": "websocket.close", "code": 1000})
 
         answering = asyncio.create_task(answer_in_order())
         answering.add_done_callback(self._note_crash)
@@ -301,6 +303,8 @@ class Backend(Server):
             raise refusal
         request.outcome, request.error = "limit", refusal.body
         request.output = [events.message("Partial output.")] if limit.output else []
+        if limit.call and request.kind == "turn":
+            request.output += events.output_items(request, shell(limit.call))
         final = events.response(request, new_id("resp"), 10)
         await self._begin(request, channel)
         for event in events.stream(final, request.output, 2):
