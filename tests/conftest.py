@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.kit import CODEX, Backend, Client, Codex, Relay, trusting
 from tests.kit.clock import Clock
+from tests.kit.postgres import PROGRAMS, Postgres
 from tests.kit.combos import start_combo
 
 settings.register_profile(
@@ -109,3 +110,20 @@ def http():
             return stack.enter_context(httpx.Client(trust_env=False, **usual | how))
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not PROGRAMS:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("PostgreSQL is not installed; on Debian: apt-get install postgresql")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, tmp_path):
+    """Runs the test twice, with a `relay_db` that holds nothing yet."""
+    if request.param == "sqlite":
+        return str(tmp_path / "store" / "relay.db")
+    return request.getfixturevalue("postgres").new_database()

@@ -43,6 +43,9 @@ class Relay:
     ca: a bundle of mitmproxy's CA and the backend's, for decrypted and for tunnelled hosts.
     """
 
+    prefix = ()
+    """A command that mitmproxy is run under."""
+
     def __init__(
         self,
         backend,
@@ -99,7 +102,7 @@ class Relay:
         script = ["-s", self.script] if self.script else []
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                [BIN / ("mitmweb" if self.web else "mitmdump"), *script, *self.flags],
+                [*self.prefix, BIN / ("mitmweb" if self.web else "mitmdump"), *script, *self.flags],
                 cwd=self.folder,
                 env=self.env,
                 stdin=subprocess.DEVNULL,
