@@ -138,6 +138,9 @@ class Upstream:
 
 
 async def read_answer(response: "httpx.Response", limit: int = _MAX_ANSWER) -> Answer:
+    if response.headers.get("content-encoding", "identity").lower() != "identity":
+        # One small chunk could unpack to far more than the limit.
+        raise CallError("the answer is compressed, although the relay asked that it not be")
     body = bytearray()
     async for chunk in response.aiter_bytes():
         body += chunk

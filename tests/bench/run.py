@@ -3,6 +3,7 @@
 import gc
 import re
 import sys
+import time
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
@@ -24,7 +25,7 @@ MEASURES = ("turns", "stalls", "startup", "memory", "ledger", "commands", "mitmw
 
 
 def progress(text):
-    print(text, file=sys.stderr, flush=True)
+    print(time.strftime("%H:%M:%S"), text, file=sys.stderr, flush=True)
 
 
 class Run(ExitStack):

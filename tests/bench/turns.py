@@ -26,12 +26,12 @@ class Round(AsyncExitStack):
         return session
 
     async def warm(self, count, case=None):
-        """Sessions of a new account, each past its handshakes and its first turn."""
+        """Sessions of a new account, past their handshakes and a first turn, short if many."""
         account = self.provider.new_login()
 
         async def one():
             session = await self.open(account, case=case)
-            await session.send(session.prepare(short=True))
+            await session.send(session.prepare(short=count > 1))
             return session
 
         return await asyncio.gather(*(one() for _ in range(count)))

@@ -159,7 +159,11 @@ def seal(account, item_id):
 
 def check_encrypted(request):
     account = request.account
-    for item in request.encrypted:
+    tasks = [part for item in request.items("agent_message") for part in item["content"]]
+    sealed_tasks = [
+        part for part in tasks if part.get("encrypted_content", "").startswith("gAAAAA")
+    ]
+    for item in request.encrypted + sealed_tasks:
         _, maker, sealed_id = [*str(item["encrypted_content"]).split(".", 2), "", ""][:3]
         compaction, foreign = item.get("type") == "compaction", maker != account.name
         refused = {

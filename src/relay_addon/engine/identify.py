@@ -4,11 +4,13 @@ import uuid
 from typing import NamedTuple
 
 from relay_addon.engine.sessions import Session, Sessions
-from relay_addon.engine.turn import Caller, Payload
+from relay_addon.engine.turn import Caller, Payload, Turn
 from relay_addon.engine.work import off_loop
-from relay_addon.handoff.continuation import fingerprints
+from relay_addon.handoff.continuation import fingerprints, possible_tips
 from relay_addon.protocols.body import TURN_METADATA, Body, entries
 from relay_addon.protocols.documents import load, text
+from relay_addon.protocols.encoding import check_outline
+from relay_addon.protocols.entries import read_entries
 from relay_addon.store import Key
 
 _SESSION_HEADERS = (
@@ -38,6 +40,8 @@ def _id(value: str) -> str:
 
 async def identify(sessions: Sessions, caller: Caller, payload: Payload | None) -> Identity:
     """`payload` is None for the opening of a socket. A Codex request over HTTP is not parsed."""
+    if payload and not payload.parsed:
+        check_outline(payload.data, payload.encoding)
     name = session_header(caller)
     needs_body = payload and (caller.on_socket or "thread-id" not in caller.headers)
     body = await payload.body() if payload and needs_body else None
@@ -77,7 +81,14 @@ async def _by_history(sessions: Sessions, caller: Caller, body: Body, kind: str)
     if body.is_partial:
         tips, tip = [_id(body.text("previous_response_id")) or "none"], ""
     else:
-        tips = (await off_loop(lambda: fingerprints(body.entries())))[1:]
+        tips = await off_loop(lambda: possible_tips(body.entries()))
         tip = tips[-1] if tips else ""
     session = await sessions.continued_by(caller.combo, tips)
     return Identity(session or sessions.get(Key(str(uuid.uuid4()), caller.combo)), kind, tip)
+
+
+def tip_after(turn: Turn) -> str:
+    """What the next request of a client with no session id will be recognised by."""
+    if not turn.tip:
+        return _id(turn.reply.id)
+    return fingerprints(read_entries(turn.reply.items), turn.tip)[-1]

@@ -5,17 +5,16 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from relay_addon import journal
+from relay_addon.engine.identify import session_header, tip_after
 from relay_addon.engine.outgoing import issued_values
 from relay_addon.engine.quotas import Quotas
 from relay_addon.engine.sessions import Sessions
 from relay_addon.engine.turn import Edits, Turn
 from relay_addon.engine.work import Background, off_loop
 from relay_addon.handoff import policy
-from relay_addon.handoff.continuation import fingerprints
 from relay_addon.handoff.ledger import read_ledger
-from relay_addon.handoff.records import Delivery
-from relay_addon.protocols.encrypted import encrypted_items
-from relay_addon.protocols.entries import read_entries
+from relay_addon.handoff.records import Delivery, SessionState
+from relay_addon.protocols.encrypted import PART, encrypted_items
 
 _MAX_STALE = 32
 
@@ -81,7 +80,9 @@ class Injection:
         session, account = turn.session, turn.account
         encrypted = await off_loop(encrypted_items, await turn.payload.body())
         sent = encrypted.keys() - turn.edits.removed
-        state = policy.after_rejection(session.state, self._last_account(turn), account.id, sent)
+        parent = await self._parent(turn)
+        known = policy.inherit(session.state, parent, encrypted) if parent else session.state
+        state = policy.after_rejection(known, self._last_account(turn), account.id, sent)
         if state is None:
             return False
         self._sessions.update(session, state)
@@ -92,11 +93,20 @@ class Injection:
         )
         return True
 
+    async def _parent(self, turn: Turn) -> SessionState | None:
+        """The state of the thread that spawned this one, until this one has its own."""
+        name = session_header(turn.caller, "x-codex-parent-thread-id")
+        if not name or turn.session.state.account:
+            return None
+        parent = self._sessions.get(turn.session.key._replace(session_id=name))
+        await self._sessions.load(parent)
+        return parent.state
+
     def complete(self, turn: Turn) -> None:
         session, account, switch = turn.session, turn.account.id, turn.switch
         state, delivery = session.state, None
-        switched = switch is not None and (state.account != account or state.owed)
-        if switch and switched:
+        moved = state.account != account
+        if switch and (moved or state.owed):
             state = policy.after_switch(state, switch)
             delivery = switch.delivery and replace(switch.delivery, delivered_at=self._clock())
         elif state.account not in ("", account):
@@ -104,10 +114,9 @@ class Injection:
         limit = turn.limit or state.limit
         state = replace(state, account=account, limit=limit, refused_by="", refused_at=0)
         if turn.tip is not None:
-            tip = turn.tip and fingerprints(read_entries(turn.reply.items), turn.tip)[-1]
-            state = replace(state, tip=tip)
+            state = replace(state, tip=tip_after(turn))
             self._sessions.answered(session, turn.reply.id)
-        if switched:
+        if switch and (moved or delivery):
             self._sessions.replace_handoff(session, state, None, delivery)
         else:
             self._sessions.update(session, state)
@@ -128,4 +137,7 @@ class Injection:
         entries = await off_loop(body.entries)
         ledger = await off_loop(read_ledger, entries, state.ledger)
         steps = await off_loop(policy.steps, state, entries)
-        self._sessions.update(session, policy.after_compaction(session.state, ledger, steps))
+        # Codex keeps messages through a compaction, and a subagent's task is part of one.
+        encrypted = await off_loop(encrypted_items, body) if state.removed else {}
+        parts = {digest for digest, kind in encrypted.items() if kind == PART}
+        self._sessions.update(session, policy.after_compaction(session.state, ledger, steps, parts))

@@ -1,6 +1,7 @@
 """The store as the event loop uses it: reads that give up in time, writes that try until done."""
 
 import asyncio
+import logging
 import queue
 import threading
 from collections.abc import Awaitable, Callable, Hashable
@@ -18,10 +19,9 @@ _MAX_PENDING = 10_000
 
 class Keeper:
     def __init__(self, location: str) -> None:
-        self.generation = 1
-        """Goes up when a new store takes the place of the old, and so lacks what was stored."""
         self._store = self._open(location)
         self._readable = True
+        self._failing = False
         self._pending: dict[Hashable, Callable[[], Awaitable[object]]] = {}
         self._writer: asyncio.Task[None] | None = None
         self._calls: queue.SimpleQueue[tuple[Callable[[Store], Any], Future[Any]]]
@@ -37,7 +37,6 @@ class Keeper:
     def move_to(self, location: str) -> None:
         if location != self._store.connection.location:
             self._store = self._open(location)
-            self.generation += 1
 
     @property
     def writing(self) -> asyncio.Task[None] | None:
@@ -55,40 +54,58 @@ class Keeper:
         try:
             return await asyncio.wait_for(self.call(query), _READ_TIMEOUT)
         except (StoreError, TimeoutError) as error:
-            _report(str(error) or "The store does not answer.")
+            self._report(str(error) or "The store does not answer.")
             self._readable = False
-            self.later("probe", self._probe)
+            self._catch_up()
             return None
-
-    async def _probe(self) -> None:
-        await self.call(Store.quotas)
-        self._readable = True
-        journal.say("The store can be read again.")
 
     def later(self, key: Hashable, write: Callable[[], Awaitable[object]]) -> None:
         """Run `write` until it raises no StoreError. A later one with the same key replaces it."""
-        if len(self._pending) >= _MAX_PENDING and key not in self._pending and key != "probe":
+        if len(self._pending) >= _MAX_PENDING and key not in self._pending:
             journal.warn(f"{_MAX_PENDING:,} writes wait for the store; further ones are dropped.")
             return
         self._pending[key] = write
+        self._catch_up()
+
+    def _catch_up(self) -> None:
         if not self.writing:
             self._writer = asyncio.create_task(self._write())
 
     async def _write(self) -> None:
         # A turn's changes come in a burst, and the turn itself goes first.
         await asyncio.sleep(0)
-        while self._pending:
-            key = next(iter(self._pending))
-            write = self._pending.pop(key)
-            with journal.contained("A write to the store was skipped"):
-                try:
-                    await write()
-                except StoreError as error:
-                    _report(str(error))
-                    self._pending.setdefault(key, write)
-                    if "probe" in self._pending:
-                        self._pending = {"probe": self._pending["probe"], **self._pending}
-                    await asyncio.sleep(_RETRY_DELAY)
+        while self._pending or not self._readable:
+            try:
+                await (self._write_next() if self._readable else self._probe())
+                continue
+            except StoreError as error:
+                self._report(str(error))
+            except Exception as error:
+                journal.report("A write to the store was skipped", error)
+            await asyncio.sleep(_RETRY_DELAY)
+        if self._failing:
+            self._failing = False
+            journal.say("The store works again.")
+
+    async def _write_next(self) -> None:
+        key = next(iter(self._pending))
+        write = self._pending.pop(key)
+        try:
+            await write()
+        except StoreError:
+            self._pending.setdefault(key, write)
+            raise
+
+    async def _probe(self) -> None:
+        await self.call(Store.quotas)
+        self._readable = True
+
+    def _report(self, problem: str) -> None:
+        """Once for each outage, however its cause is worded from one try to the next."""
+        if not self._failing:
+            self._failing = True
+            outcome = "Turns go on, and handoffs are kept in memory meanwhile."
+            journal.say(f"{problem} {outcome}", logging.WARNING)
 
     def _serve(self) -> None:
         while True:
@@ -105,14 +122,8 @@ class Keeper:
         try:
             return query(store)
         except StoreError as error:
-            if error.damaged:
-                with suppress(OSError):
-                    aside = store.connection.set_aside()
-                    self.generation += 1
+            with suppress(OSError):
+                if error.damaged and (aside := store.connection.set_aside()):
                     journal.warn(f"The store is damaged. It is kept as {aside}; a new one starts.")
         # Once more, on a new connection: a database server may have dropped an idle one.
         return query(store)
-
-
-def _report(problem: str) -> None:
-    journal.warn(f"{problem} Turns go on, and handoffs are kept in memory meanwhile.")

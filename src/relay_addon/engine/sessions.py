@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from relay_addon.engine.keeper import Keeper
 from relay_addon.handoff.records import Delivery, Handoff, SessionState
-from relay_addon.store import Key, Store
+from relay_addon.store import Key, Record, merge
 
 _MAX_SESSIONS = 1000
 _SWEEP_EVERY = 30 * 60
@@ -38,15 +38,15 @@ class Session:
     retry_at: float = 0
 
     origin: tuple[str, str] | None = None
-    """The connection and account of the last request."""
-    loaded: bool = False
-    stored_in: int = 0
-    """The store's generation that holds this session, or 0."""
+    """The connection and account for which the store was last read."""
+    stored: Record = field(default_factory=Record)
+    """What the store held when it was last read or written."""
+    unsaved: list[Delivery] = field(default_factory=list)
     touched: float = 0
-    changes: int = 0
-    saved_changes: int = 0
-    unsaved_handoffs: list[Handoff | None] = field(default_factory=list)
-    unsaved_deliveries: list[Delivery] = field(default_factory=list)
+
+    @property
+    def record(self) -> Record:
+        return Record(self.state, self.handoff)
 
     def pending(self, now: float) -> Handoff | None:
         return self.handoff if self.handoff and now < self.handoff.expires_at else None
@@ -60,6 +60,7 @@ class Sessions:
         self._keeper = keeper
         self._clock = clock
         self._swept = 0.0
+        self._source: object = None
         # One that is evicted while a turn or a write still holds it must stay the only copy.
         self._all: WeakValueDictionary[Key, Session] = WeakValueDictionary()
         self._recent: OrderedDict[Key, Session] = OrderedDict()
@@ -106,50 +107,46 @@ class Sessions:
         now = self._clock()
         if now - session.touched > _TOUCH_EVERY:
             session.touched = now
-            if session.stored_in:
-                self._write(("touch", session.key), lambda store: store.touch(session.key, now))
+            if session.state.account:
+                self._write_later(session)
             self.sweep()
-        if session.loaded and origin == session.origin:
+        if origin == session.origin:
             return False
-        session.origin = origin
-        await self.load(session)
+        if await self.load(session):
+            session.origin = origin
         return True
 
     def sweep(self) -> None:
         now = self._clock()
         if now - self._swept >= _SWEEP_EVERY:
             self._swept = now
-            self._write("sweep", lambda store: store.sweep(now))
+            self._keeper.later("sweep", partial(self._keeper.call, lambda store: store.sweep(now)))
 
-    def _write(self, key: object, query: Callable[[Store], None]) -> None:
-        self._keeper.later(key, partial(self._keeper.call, query))
+    async def load(self, session: Session) -> bool:
+        """Says whether the store could be read."""
+        now = self._clock()
+        found = await self._keeper.read(lambda store: store.load(session.key, now))
+        if found:
+            self._adopt(session, session.stored, found)
+        return found is not None
 
-    async def load(self, session: Session) -> None:
-        seen = session.changes
-        if session.loaded and seen != session.saved_changes:
-            return
-        found = await self._keeper.read(lambda store: store.load(session.key, self._clock()))
-        if found and (not session.loaded or seen == session.changes):
-            self._adopt(session, *found)
-
-    def _adopt(self, session: Session, state: SessionState | None, handoff: Handoff | None) -> None:
-        """The store is right, unless it has never held this session."""
-        generation = self._keeper.generation
-        session.loaded = True
-        if state is None and session.stored_in != generation:
-            session.handoff = session.handoff or handoff
-            if session.stored_in:
-                self.save(session, session.state)
-            return
-        session.stored_in = generation if state else 0
-        state = state or SessionState()
-        if state.account != session.state.account:
+    def _adopt(self, session: Session, base: Record, stored: Record) -> None:
+        """Take what the store holds, with the changes that were made in memory since `base`."""
+        merged = merge(base, session.record, stored, session.unsaved)
+        if merged.state.account != session.state.account:
             session.routed = session.tried = ""
-            session.unsaved_handoffs.clear()
-        # A summary written while the store was away is newer than the store's.
-        session.unsaved_handoffs = [found for found in session.unsaved_handoffs if found]
-        session.handoff = session.unsaved_handoffs[-1] if session.unsaved_handoffs else handoff
-        self._set_state(session, state)
+        if not merged.state.account:
+            session.unsaved.clear()
+        session.stored, session.handoff = stored, merged.handoff
+        self._set_state(session, merged.state)
+        if merged != stored:
+            self._write_later(session)
+        if stored.source is not self._source:
+            # A new store lacks the handoffs of idle sessions too.
+            self._source = stored.source
+            for other in self._recent.values():
+                if other.handoff and other is not session:
+                    self._write_later(other)
 
     def _set_state(self, session: Session, state: SessionState) -> None:
         combo = session.key.combo_name
@@ -161,13 +158,8 @@ class Sessions:
 
     def update(self, session: Session, state: SessionState) -> None:
         if state != session.state:
-            self.save(session, state)
-
-    def save(self, session: Session, state: SessionState) -> None:
-        self._set_state(session, state)
-        if not session.side:
-            session.changes += 1
-            self._keeper.later(session.key, partial(self._flush, session))
+            self._set_state(session, state)
+            self._write_later(session)
 
     def replace_handoff(
         self,
@@ -178,38 +170,24 @@ class Sessions:
     ) -> None:
         """Store or consume a handoff, in one transaction with the state that goes with it."""
         session.handoff = handoff
-        session.unsaved_handoffs.append(handoff)
-        session.unsaved_deliveries += [delivery] if delivery else []
-        self.save(session, state)
+        session.unsaved += [delivery] if delivery else []
+        self._set_state(session, state)
+        self._write_later(session)
 
     async def written(self) -> None:
         """Wait, briefly, for the writes so far."""
         if writing := self._keeper.writing:
             await asyncio.wait([writing], timeout=0.5)
 
-    async def _flush(self, session: Session) -> None:
-        keeper, key, now = self._keeper, session.key, self._clock()
-        if not session.loaded:
-            # Never write blind: the store may know more of this session than the relay does.
-            self._adopt(session, *await keeper.call(lambda store: store.load(key, now)))
-        changes, state, generation = session.changes, session.state, keeper.generation
-        handoffs, deliveries = list(session.unsaved_handoffs), list(session.unsaved_deliveries)
-        stored_in = session.stored_in
-        if stored_in not in (0, generation) and session.handoff:
-            handoffs.append(session.handoff)
-        saved = await keeper.call(
-            lambda store: store.save(
-                key,
-                state,
-                now,
-                handoffs=handoffs,
-                deliveries=deliveries,
-                create=stored_in != keeper.generation,
-            )
+    def _write_later(self, session: Session) -> None:
+        if not session.side:
+            self._keeper.later(session.key, partial(self._write, session))
+
+    async def _write(self, session: Session) -> None:
+        base, mine, unsaved = session.stored, session.record, tuple(session.unsaved)
+        now = self._clock()
+        stored = await self._keeper.call(
+            lambda store: store.reconcile(session.key, base, mine, unsaved, now)
         )
-        del session.unsaved_handoffs[: len(handoffs)], session.unsaved_deliveries[: len(deliveries)]
-        session.saved_changes, session.stored_in = changes, keeper.generation if saved else 0
-        if not saved:
-            # The user has had it forgotten, so it must not come back from memory.
-            session.handoff = None
-            self._set_state(session, SessionState(account=state.account))
+        session.unsaved = [delivery for delivery in session.unsaved if delivery not in unsaved]
+        self._adopt(session, mine._replace(source=stored.source), stored)

@@ -55,6 +55,12 @@ def after_rejection(
     return replace(state, removed={**state.removed, account: removed}, owed=True)
 
 
+def inherit(state: SessionState, parent: SessionState, encrypted: Iterable[str]) -> SessionState:
+    """A subagent starts with items of its parent's, such as its task, whose makers that knows."""
+    makers = {digest: parent.makers.get(digest, parent.account) for digest in encrypted}
+    return replace(state, makers=makers, summaries=parent.summaries, ledger=parent.ledger)
+
+
 def known_summaries(state: SessionState, handoff: Handoff | None) -> tuple[Summary, ...]:
     newest = (handoff.summary,) if handoff else ()
     return tuple(dict.fromkeys((*newest, *state.summaries)))[:_SUMMARIES_KEPT]
@@ -144,6 +150,10 @@ def after_switch(state: SessionState, switch: Switch) -> SessionState:
     return replace(state, block=switch.delivery.block, ledger=switch.ledger, summaries=summaries)
 
 
-def after_compaction(state: SessionState, ledger: Ledger, steps: int) -> SessionState:
-    """The compaction has absorbed the kept block, and replaced every encrypted item."""
-    return replace(state, ledger=ledger, compacted_steps=steps, block="", makers={}, removed={})
+def after_compaction(
+    state: SessionState, ledger: Ledger, steps: int, lasting: Set[str]
+) -> SessionState:
+    """The compaction has absorbed the kept block, and every encrypted item but the `lasting`."""
+    removed = {account: digests & lasting for account, digests in state.removed.items()}
+    removed = {account: frozenset(digests) for account, digests in removed.items() if digests}
+    return replace(state, ledger=ledger, compacted_steps=steps, block="", removed=removed)

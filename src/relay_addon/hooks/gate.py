@@ -3,7 +3,7 @@
 import base64
 import hmac
 
-from mitmproxy import connection, ctx, http
+from mitmproxy import connection, http
 
 from relay_addon import journal
 from relay_addon.engine.turn import Caller
@@ -22,8 +22,7 @@ class Gate:
         self._admit(flow)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
-        # With an upstream proxy, mitmproxy has put that proxy's password there by now.
-        if "proxy-authorization" in flow.request.headers and not _has_upstream_password(flow):
+        if "proxy-authorization" in flow.request.headers:
             self._admit(flow)
 
     def client_disconnected(self, client: connection.Client) -> None:
@@ -60,6 +59,10 @@ class Gate:
         provider = provider_at(request.host)
         if not provider or (request.scheme, request.port) != ("https", 443):
             return None
+        # Many sites share the provider's front servers, which route by these two names.
+        names = {request.host, request.pretty_host, flow.client_conn.sni or request.host}
+        if len({name.lower() for name in names}) > 1:
+            return None
         path, mark, query = request.path.partition("?")
         endpoint = path.removeprefix(provider.root)
         if endpoint == path or endpoint not in provider.endpoints:
@@ -91,8 +94,3 @@ def _user_and_password(header: str) -> tuple[str, str]:
     except ValueError:
         return "?", ""
     return user, password
-
-
-def _has_upstream_password(flow: http.HTTPFlow) -> bool:
-    upstream = flow.client_conn.proxy_mode.type_name == "upstream"
-    return upstream and flow.request.scheme == "http" and bool(ctx.options.upstream_auth)

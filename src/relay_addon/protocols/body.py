@@ -1,5 +1,6 @@
 """A request, split just far enough to change it: what is not changed keeps its very bytes."""
 
+import codecs
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,10 +17,16 @@ from relay_addon.protocols.entries import read_entries
 TURN_STATE = "x-codex-turn-state"
 TURN_METADATA = "x-codex-turn-metadata"
 
+MAX_ITEMS = 200_000
+MAX_VALUES = 4_000_000
+"""A decoded value takes some thirty times the two bytes that it can be written in."""
+
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _ITEMS = msgspec.json.Decoder(list[Raw] | str | None)
 _ANY = msgspec.json.Decoder()
-_ESCAPE = re.compile(rb"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..", re.IGNORECASE)
+_HALF_PAIR = re.compile(rb"\\u(?i:d[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..\\u)d[c-f]..)")
+_MAX_HALF_PAIRS = 10_000
+_STEP = 2**16
 
 
 def decode[T](decoder: msgspec.json.Decoder[T], data: bytes | Raw) -> T:
@@ -27,10 +34,30 @@ def decode[T](decoder: msgspec.json.Decoder[T], data: bytes | Raw) -> T:
         return decoder.decode(data)
     except RecursionError:
         raise Unreadable("its JSON is nested too deeply") from None
-    except UnicodeDecodeError:
-        raise Unreadable("its text is not UTF-8") from None
     except ValueError as error:
         raise Unreadable(f"its body is not a model request in JSON ({error})") from None
+
+
+def _check_text(data: bytes) -> None:
+    """What the JSON decoder does not check, in the parts that it skips over."""
+    if len(data) > 2 * MAX_VALUES and sum(map(data.count, b",[{")) > MAX_VALUES:
+        raise Unreadable(f"its JSON has more than the relay's limit of {MAX_VALUES:,} values")
+    if data.isascii():
+        return
+    # In steps, since one emoji makes Python spend four bytes on every character of a text.
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    try:
+        for start in range(0, len(data), _STEP):
+            decoder.decode(data[start : start + _STEP], final=start + _STEP >= len(data))
+    except UnicodeDecodeError:
+        raise Unreadable("its text is not UTF-8") from None
+
+
+def _without_half_pairs(data: bytes) -> bytes:
+    """JavaScript clients cut text in the middle of an emoji and send the half that is left."""
+    # No UTF-8 text has this byte, so it can stand for an escaped backslash meanwhile.
+    hidden = data.replace(b"\\\\", b"\xff")
+    return _HALF_PAIR.sub(rb"\\ufffd", hidden, _MAX_HALF_PAIRS).replace(b"\xff", b"\\\\")
 
 
 def raw(value: object) -> Raw:
@@ -44,14 +71,25 @@ class Body:
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
+        """Raises `Unreadable` for all that is not a request, so that no such thing is edited."""
+        _check_text(data)
         try:
             fields = decode(_FIELDS, data)
         except Unreadable:
-            # JavaScript clients cut text in the middle of an emoji and send the half that is left.
-            fields = decode(_FIELDS, _ESCAPE.sub(lambda match: match[1] or rb"\ufffd", data))
+            fields = decode(_FIELDS, _without_half_pairs(data))
         key = "messages" if "messages" in fields else "input"
         items = decode(_ITEMS, fields[key]) if key in fields else None
-        return cls({**fields, key: items} if isinstance(items, list) else fields)
+        if key == "messages" and not isinstance(items, list):
+            raise Unreadable("its messages are not a list")
+        if "instructions" in fields and memoryview(fields["instructions"])[0] not in b'"n':
+            raise Unreadable("its instructions are not text")
+        if not isinstance(items, list):
+            return cls(fields)
+        if len(items) > MAX_ITEMS:
+            raise Unreadable(f"its history is longer than the relay's limit of {MAX_ITEMS:,} items")
+        if any(memoryview(item)[0] not in b"{" for item in items):
+            raise Unreadable("its history has an item that is not an object")
+        return cls({**fields, key: items})
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self.fields)

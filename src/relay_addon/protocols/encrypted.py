@@ -10,6 +10,9 @@ from msgspec import Raw
 from relay_addon.protocols.body import Body, decoded, raw
 from relay_addon.protocols.documents import listed, text
 
+PART = "encrypted_content"
+"""The type of an encrypted part of a message or of a tool's output."""
+
 _MARK = re.compile(rb'"encrypted_content"')
 _PART_LISTS = ("content", "output")
 

@@ -2,6 +2,7 @@
 
 from itertools import takewhile
 
+from relay_addon.journal import Unreadable
 from relay_addon.protocols.body import Body, decoded, entries, raw
 from relay_addon.protocols.documents import text
 
@@ -14,6 +15,8 @@ def place(body: Body, block: str, *, in_history: bool = False) -> Body:
     `in_history` says that an earlier request of the chain had it. The provider then still holds
     the block as an item, but `instructions` are not inherited from one request to the next.
     """
+    if not body.items and not body.is_partial:
+        raise Unreadable("it has no input")
     instructions = "" if body.is_chat else body.text("instructions")
     if instructions:
         if instructions.endswith(_CLOSE) and f"\n\n{_OPEN}" in instructions:

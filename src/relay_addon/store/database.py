@@ -24,11 +24,14 @@ class StoreError(Exception):
     """The store cannot be used just now. The message names it and the cause."""
 
     def __init__(self, location: str, error: Exception) -> None:
+        # The first failure is the cause: a rollback that follows it often fails too.
+        while isinstance(error.__context__, _FAILURES):
+            error = error.__context__
         super().__init__(f"The store {shown(location)} cannot be used: {journal.cause(error)}.")
-        while hasattr(error, "orig"):
-            error = error.orig
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        self.damaged = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        # SQLite does not check its texts, so it is Python that finds a garbled one.
+        garbled = str(error).startswith("Could not decode to UTF-8")
+        self.damaged = garbled or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class Connection:
@@ -37,6 +40,9 @@ class Connection:
     def __init__(self, location: str, patience: float) -> None:
         self.location = location
         self.file = None if "://" in location else Path(location)
+        self.identity = object()
+        """Changes when another store has taken the place of this one."""
+        self._inode: int | None = None
         self.db: peewee.Database
         if self.file:
             self.db = peewee.SqliteDatabase(
@@ -49,8 +55,13 @@ class Connection:
 
     @contextmanager
     def using(self) -> Iterator[peewee.Database]:
+        if self.db.in_transaction():
+            yield self.db
+            return
         try:
             self.db.bind(TABLES)
+            if self._was_replaced():
+                self.close()
             if self.db.is_closed():
                 self._open()
             yield self.db
@@ -58,12 +69,32 @@ class Connection:
             self.close()
             raise StoreError(self.location, error) from error
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A transaction, or a part of the one that is open."""
+        with self.using() as db:
+            if not db.in_transaction():
+                migrations.due(db)  # A newer relay may have migrated it since it was opened.
+            with db.transaction():
+                yield
+
+    def _inode_now(self) -> int | None:
+        return self.file.stat().st_ino if self.file and self.file.exists() else None
+
+    def _was_replaced(self) -> bool:
+        """By another relay that found it damaged, or by the user."""
+        return self._inode != self._inode_now()
+
     def _open(self) -> None:
         if self.file and not self.file.exists():
             self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.file.touch(mode=0o600)
+        if self._was_replaced():
+            self._inode, self.identity = self._inode_now(), object()
         self.db.connect()
         due = migrations.due(self.db)
+        if due == migrations.MIGRATIONS:
+            self.identity = object()
         if due and self.file:
             self.file.chmod(0o600)
             self.db.execute_sql("PRAGMA journal_mode=wal")
@@ -85,8 +116,10 @@ class Connection:
                 error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
                 raise error
 
-    def set_aside(self) -> str:
-        """Rename a damaged file, so that the next use starts a new one."""
+    def set_aside(self) -> str | None:
+        """Rename a damaged file, so that the next use starts a new one. None if that is done."""
+        if self._was_replaced():
+            return None
         aside = f"{self.location}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
         for suffix in ("-shm", "-wal", ""):
             with suppress(FileNotFoundError):

@@ -13,6 +13,7 @@ from relay_addon.handoff.quota import Quota
 from relay_addon.handoff.records import Delivery, Handoff, SessionState
 from relay_addon.handoff.summary import Summary
 from relay_addon.store.database import Connection
+from relay_addon.store.merging import UNKNOWN, Record, merge
 from relay_addon.store.models import (
     SESSION_TABLES,
     TABLES,
@@ -54,13 +55,14 @@ class Store:
     def __init__(self, location: str, patience: float = 5) -> None:
         self.connection = Connection(location, patience)
 
-    def load(self, key: Key, now: float) -> tuple[SessionState | None, Handoff | None]:
+    def load(self, key: Key, now: float) -> Record:
         with self.connection.using():
             # In this order: a switch that lands in between then shows as done, not as lost.
             handoff = HandoffRow.get_or_none(_is(HandoffRow, key), _unexpired(now))
             row = SessionRow.get_or_none(_is(SessionRow, key))
         state = _decode(row.state, SessionState) if row else None
-        return state, _handoff(handoff) if handoff else None
+        pending = _handoff(handoff) if handoff else None
+        return Record(state or UNKNOWN, pending, self.connection.identity)
 
     def find_by_tip(self, combo_name: str, tips: Iterable[str]) -> dict[str, str]:
         """The ids of the sessions whose history ends at one of these fingerprints."""
@@ -80,12 +82,10 @@ class Store:
         *,
         handoffs: Sequence[Handoff | None] = (),
         deliveries: Sequence[Delivery] = (),
-        create: bool = True,
-    ) -> bool:
+    ) -> None:
         """Write a session in one transaction, so that a handoff is either pending or delivered.
 
-        The last of `handoffs` replaces the pending one, and None deletes it. Without `create`, a
-        session that the user has erased stays erased, and the result is False.
+        The last of `handoffs` replaces the pending one, and None deletes it.
         """
         values = {
             "account": state.account,
@@ -93,10 +93,9 @@ class Store:
             "state": _encode(state),
             "seen_at": _time(now),
         }
-        with self.connection.using() as db, db.atomic():
+        with self.connection.writing():
+            # No upsert: of two relays that bring the same new session, one must fail and merge.
             if not SessionRow.update(**values).where(_is(SessionRow, key)).execute():
-                if not create:
-                    return False
                 SessionRow.insert(**key._asdict(), **values).execute()
             for handoff in handoffs[-1:]:
                 HandoffRow.delete().where(_is(HandoffRow, key)).execute()
@@ -108,15 +107,24 @@ class Store:
                     delivered_at=_time(delivery.delivered_at),
                     delivery=_encode(delivery),
                 ).on_conflict_ignore().execute()
-        return True
 
-    def touch(self, key: Key, now: float) -> None:
-        with self.connection.using():
+    def reconcile(
+        self, key: Key, base: Record, mine: Record, deliveries: Sequence[Delivery], now: float
+    ) -> Record:
+        """Save a relay's changes since `base` without undoing anybody else's."""
+        with self.connection.writing():
+            # First, because it also locks the row against other relays.
             SessionRow.update(seen_at=_time(now)).where(_is(SessionRow, key)).execute()
+            theirs = self.load(key, now)
+            merged = merge(base, mine, theirs, deliveries)
+            if merged != theirs or (deliveries and merged.state != UNKNOWN):
+                handoffs = [merged.handoff] if merged.handoff != theirs.handoff else []
+                self.save(key, merged.state, now, handoffs=handoffs, deliveries=deliveries)
+        return merged
 
     def save_quota(self, account: str, label: str, quota: Quota) -> None:
         values = {"label": label, "quota": _encode(quota), "seen_at": _time(quota.read_at)}
-        with self.connection.using():
+        with self.connection.writing():
             QuotaRow.insert(account=account, limit_name=quota.limit, **values).on_conflict(
                 conflict_target=[QuotaRow.account, QuotaRow.limit_name],
                 update=values,
@@ -172,7 +180,7 @@ class Store:
     def sweep(self, now: float) -> None:
         idle = _time(now - IDLE_LIFE)
         in_use = SessionRow.select(SessionRow.session_id)
-        with self.connection.using() as db, db.atomic():
+        with self.connection.writing():
             HandoffRow.delete().where(~_unexpired(now)).execute()
             QuotaRow.delete().where(QuotaRow.seen_at < idle).execute()
             SessionRow.delete().where(SessionRow.seen_at < idle).execute()
@@ -180,7 +188,7 @@ class Store:
 
     def forget(self, session_ids: Collection[str] | None) -> None:
         """Erase these sessions, or with None everything, from the store's files."""
-        with self.connection.using() as db, db.atomic():
+        with self.connection.writing():
             if session_ids is None:
                 for table in TABLES:
                     table.delete().execute()
@@ -221,9 +229,10 @@ def _decode[T](text: str, kind: type[T]) -> T | None:
 def _columns(handoff: Handoff) -> dict[str, object]:
     return {
         "from_account": handoff.from_account,
-        "summary": handoff.summary.summary,
+        # PostgreSQL takes no NUL in a text.
+        "summary": handoff.summary.summary.replace("\0", ""),
         "key_decisions": json.dumps(handoff.summary.key_decisions, ensure_ascii=False),
-        "task_progress": handoff.summary.task_progress,
+        "task_progress": handoff.summary.task_progress.replace("\0", ""),
         "active_entities": json.dumps(handoff.summary.active_entities, ensure_ascii=False),
         "message_count": handoff.message_count,
         "model": handoff.model,

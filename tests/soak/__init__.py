@@ -1,0 +1,1 @@
+"""`scripts/soak`. Each scene yields its figures, and adds what went wrong to `problems`."""
