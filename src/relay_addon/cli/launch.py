@@ -43,7 +43,7 @@ def _given(flags: Sequence[str]) -> dict[str, Any]:
         raise click.UsageError(str(error)) from None
     given: dict[str, Any] = dict(setting.partition("=")[::2] for setting in found.pop("set"))
     for path in Path(given.get("confdir") or DEFAULT_CONFDIR).expanduser().glob("config.y*ml"):
-        given |= optmanager.parse(path.read_text("utf-8"))  # type: ignore[no-untyped-call]
+        given |= optmanager.parse(path.read_text("utf-8"))
     return {name: value for name, value in [*given.items(), *found.items()] if value}
 
 
