@@ -15,12 +15,13 @@ from cryptography import x509
 
 from relay_addon.cli.bundles import certificates
 from relay_addon.cli.codex import background_servers
-from relay_addon.cli.screen import counted, one_line, show
+from relay_addon.cli.screen import counted, show
 from relay_addon.cli.stored import open_store
 from relay_addon.cli.upstream import Proxy, proxy_in, upstream_proxy
 from relay_addon.cli.variables import covers_provider, direct_hosts
 from relay_addon.cli.whereabouts import Whereabouts, listening, locate, planned_relay
 from relay_addon.config import Conf, make_config
+from relay_addon.escapes import one_line
 from relay_addon.home import combo_secret
 from relay_addon.presence import LOOPBACK, live_relay, live_relays
 from relay_addon.routing import enrolment

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import click
 
-from relay_addon.cli.screen import note, one_line, show
+from relay_addon.cli.screen import note, show
 from relay_addon.cli.stored import open_store, the_session
 from relay_addon.cli.whereabouts import locate
+from relay_addon.escapes import one_line
 from relay_addon.store import StoreError
 
 

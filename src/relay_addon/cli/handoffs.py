@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from relay_addon.cli.screen import one_line, relative, show, show_json, utc
+from relay_addon.cli.screen import relative, show, show_json, utc
 from relay_addon.cli.status import Account, known_accounts, short_name
 from relay_addon.cli.stored import RECENT, open_store, the_session
 from relay_addon.cli.whereabouts import locate
+from relay_addon.escapes import one_line
 from relay_addon.handoff.records import Delivery, Handoff
 from relay_addon.store import Key, Store
 
@@ -80,6 +81,8 @@ def _route(entry: Entry, accounts: Mapping[str, Account]) -> str:
 
 
 def _reading(entry: Entry, accounts: Mapping[str, Account], now: float) -> Iterator[str]:
+    from relay_addon.pages import summary_sections
+
     yield one_line(f"Session {entry.key.session_id}, combo {entry.key.combo_name}")
     if delivery := entry.delivery:
         yield one_line(f"Handoff delivered {relative(entry.at, now)}, {_route(entry, accounts)}")
@@ -87,18 +90,12 @@ def _reading(entry: Entry, accounts: Mapping[str, Account], now: float) -> Itera
             yield one_line("Removed: " + ", ".join(f"{n} {kind}" for kind, n in removed.items()))
         yield f"\n{delivery.block}"
     elif handoff := entry.handoff:
-        summary = handoff.summary
         yield one_line(
             f"Handoff pending, {_route(entry, accounts)}; written {relative(entry.at, now)} "
             f"by {handoff.model}, expires {relative(handoff.expires_at, now)}"
         )
-        parts = {
-            "Summary": summary.summary,
-            "Progress": summary.task_progress,
-            "Decisions": "\n".join(f"- {decision}" for decision in summary.key_decisions),
-            "Active": ", ".join(summary.active_entities),
-        }
-        yield from (f"\n{heading}:\n{text}" for heading, text in parts.items() if text)
+        sections = summary_sections(handoff.summary).items()
+        yield from (f"\n{heading}:\n{text}" for heading, text in sections if text)
 
 
 def _json(entry: Entry) -> dict[str, object]:

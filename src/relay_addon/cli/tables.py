@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from relay_addon.cli.screen import one_line
+from relay_addon.escapes import one_line
 
 type Cell = str | Text
 
