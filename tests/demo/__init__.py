@@ -1,0 +1,1 @@
+"""`scripts/demo`: a scripted session through the real relay."""
