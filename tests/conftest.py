@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.kit import CODEX, Backend, Client, Codex, Relay, trusting
 from tests.kit.clock import Clock
-from tests.kit.postgres import PROGRAMS, Postgres
 from tests.kit.combos import start_combo
+from tests.kit.postgres import PROGRAMS, Postgres
 
 settings.register_profile(
     "seeded",
@@ -47,6 +47,11 @@ def clock(new_folder):
     return Clock(new_folder("clock"))
 
 
+def check_log(relay):
+    print(relay.log)
+    assert "Traceback" not in relay.log
+
+
 @pytest.fixture
 def make_relay(backend, new_folder):
     """`make_relay(**how)` is a `Relay` that has not started; its log is shown if the test fails."""
@@ -54,7 +59,7 @@ def make_relay(backend, new_folder):
 
         def make(**how):
             relay = Relay(backend, new_folder("relay"), **how)
-            stack.callback(lambda: print(relay.log))
+            stack.callback(check_log, relay)
             stack.callback(relay.stop)
             return relay
 

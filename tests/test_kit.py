@@ -8,7 +8,6 @@ import httpx
 import openai
 import pytest
 from websockets.exceptions import ConnectionClosed
-from websockets.sync.client import connect
 
 from tests.kit import (
     LIMIT_FORMS,
@@ -21,6 +20,7 @@ from tests.kit import (
     Status,
     Window,
     message,
+    open_socket,
     patch,
     plan,
     say,
@@ -258,10 +258,9 @@ def test_a_block_lasts_as_long_as_the_sockets_chain(backend, client, a):
 
 
 def test_a_socket_refuses_another_sockets_response_and_huge_frames(backend, a):
-
-    how = {"proxy": backend.proxy_url, "ssl": trusting(backend.ca), "additional_headers": a.headers}
+    how = {"via": backend, "additional_headers": a.headers}
     url, frame = RESPONSES.replace("https", "wss"), BODY | {"type": "response.create"}
-    with connect(url, **how) as one, connect(url, **how) as two:
+    with open_socket(url, **how) as one, open_socket(url, **how) as two:
         assert "permessage-deflate" in one.response.headers["sec-websocket-extensions"]
         one.send(json.dumps(frame | {"generate": False}))
         two.send(

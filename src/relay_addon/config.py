@@ -1,6 +1,7 @@
 """`mitm.conf`: where it is, what it says, and the configuration that results."""
 
 import importlib.util
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -89,7 +90,7 @@ def read_conf(path: Path | None) -> Conf:
         tree = YAML(typ="safe", pure=True).compose(content)
     except OSError as error:
         raise SettingError(f"{path} cannot be read: {error.strerror}.") from None
-    except (YAMLError, RecursionError) as error:
+    except (YAMLError, RecursionError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f" line {mark.line + 1}" if mark else ""
         cause = getattr(error, "problem", None) or " ".join(str(error).split())
@@ -156,6 +157,12 @@ def _database(text: str) -> str:
             raise SettingError(
                 f"relay_db is {shown(text)}, but the PostgreSQL driver is missing. "
                 "Install Context Relay with its extra: pip install '.[postgres]'"
+            )
+        # The driver would cut such a password into pieces, and quote them in its errors.
+        if re.search(r"://.*[@/].*@|%(?![0-9A-Fa-f]{2})|%00|password=[^&]*(=|&[^=]*(&|$))", text):
+            raise SettingError(
+                "relay_db has a bare %, @, /, & or = where a URL allows none, as in a password. "
+                "Percent-encode it, or give the password in PGPASSWORD."
             )
         return text
     path = text.removeprefix("sqlite:///")

@@ -212,5 +212,5 @@ def test_own_calls_take_the_upstream_proxy_and_never_the_relay(backend, make_rel
     assert client(relay.start(), backend.login("a", used=88)).run("Write a parser").clean
     relay.wait_for_handoff()
     assert len(backend.connects) >= 2
-    assert len({connect[1] for connect in backend.connects}) == 1
-    assert backend.connects[0][1]
+    assert len({connect.authorization for connect in backend.connects}) == 1
+    assert backend.connects[0].authorization

@@ -1,6 +1,11 @@
 """The main job: a session that nears its limit is summarised, and handed to the next account."""
 
-from tests.kit import Gate, Status, summary, wait_until
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.kit import Gate, Status, patch, plan, say, shell, summary, wait_until
 from tests.kit.rules import zstd
 
 

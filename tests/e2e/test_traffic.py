@@ -3,9 +3,8 @@
 import json
 
 import pytest
-from websockets.sync.client import connect
 
-from tests.kit import UNRELATED_HOST, Gate, say, trusting
+from tests.kit import UNRELATED_HOST, Gate, open_socket, say, trusting
 
 WITHOUT_WIRE = """\
 from relay_addon.hooks import assemble
@@ -63,10 +62,9 @@ def test_a_model_socket_passes_pings_fragments_and_its_close(backend, relay):
         ensure_ascii=False,
     )
     for compression in ("deflate", None):
-        with connect(
+        with open_socket(
             "wss://chatgpt.com/backend-api/codex/responses",
-            proxy=relay.proxy_url,
-            ssl=trusting(relay.ca),
+            relay,
             additional_headers=a.headers,
             compression=compression,
         ) as socket:
@@ -80,7 +78,7 @@ def test_a_model_socket_passes_pings_fragments_and_its_close(backend, relay):
 
 def test_a_socket_to_another_path_is_untouched(backend, relay):
     address = "wss://chatgpt.com/backend-api/echo"
-    with connect(address, proxy=relay.proxy_url, ssl=trusting(relay.ca)) as socket:
+    with open_socket(address, relay) as socket:
         for message in ('{"type":"response.create"}', b"\x00\xff", "漢" * 50_000):
             socket.send(message)
             assert socket.recv(20) == message

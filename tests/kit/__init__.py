@@ -22,7 +22,7 @@ from .accounts import LIMIT_FORMS, WEEK, Account, Limit, Window
 from .answers import Endless, Garbage, Gate, Reply, Status, patch, plan, say, shell, summary
 from .backend import Backend
 from .certificates import UNRELATED_HOST, trusting
-from .client import Client, message
+from .client import Client, message, open_socket
 from .codex import CODEX, Codex
 from .process import BackendProcess
 from .records import Request
@@ -55,6 +55,7 @@ __all__ = [
     "clean_environment",
     "free_port",
     "message",
+    "open_socket",
     "patch",
     "plan",
     "say",

@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 import uuid
 
 import httpx
@@ -35,6 +36,14 @@ def message(role, text, kind="user.text"):
         "content": [{"type": "input_text", "text": text}],
         "internal_chat_message_metadata_passthrough": {"content_item_kinds": [kind]},
     }
+
+
+def open_socket(url, via, **how):
+    """A WebSocket through a relay or the backend."""
+    context = ssl.create_default_context(cafile=via.ca)
+    # The library reads and writes from two threads, which TLS 1.3's session tickets can upset.
+    context.maximum_version = ssl.TLSVersion.TLSv1_2
+    return connect(url, ssl=context, **{"proxy": via.proxy_url} | how)
 
 
 class Client:
@@ -227,7 +236,12 @@ class Client:
         printed, direct = {}, "Plan updated"
         if name == "exec_command":
             code, output = self.commands.get(json.loads(argument)["cmd"], (0, ""))
-            printed = {"chunk_id": "1", "exit_code": code, "output": output}
+            printed = {
+                "chunk_id": "1",
+                "wall_time_seconds": 0.1,
+                "exit_code": code,
+                "output": output,
+            }
             direct = f"Chunk ID: 1\nProcess exited with code {code}\nOutput:\n{output}"
         elif name == "apply_patch":
             files = re.findall(r"^\*\*\* (\w)\w+ File: (.*)", argument, re.MULTILINE)
@@ -264,10 +278,10 @@ class Client:
 
     def _open(self, kind):
         try:
-            self._socket = connect(
+            self._socket = open_socket(
                 f"wss://{self._address}",
+                self.via,
                 proxy=self.proxy_url or self.via.proxy_url,
-                ssl=trusting(self.via.ca),
                 additional_headers=self._headers(kind if self._warm else "prewarm"),
                 user_agent_header=None,
                 open_timeout=self.timeout,

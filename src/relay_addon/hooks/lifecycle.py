@@ -101,7 +101,9 @@ class Lifecycle:
             await server.servers.update([])
             self._misbound = False
             if not await server.setup_servers():
-                sys.exit(1)
+                # From a callback, since a task that exits leaves a traceback.
+                asyncio.get_running_loop().call_soon(sys.exit, 1)
+                return
         self.relay.sessions.sweep()
         await self.relay.sessions.written()
         for address in server.listen_addrs()[:1]:

@@ -152,17 +152,20 @@ class ModelSocketLayer(stock.WebsocketLayer):
         if isinstance(event, stock.WebSocketMessageInjected):
             event.message.injected = True
             yield from self._message(event.message)
-        elif not isinstance(event, events.ConnectionEvent):
+        elif self._abandoned and getattr(event, "connection", None) is self.context.server:
+            return
+        elif not isinstance(event, events.DataReceived):
             yield from super().relay_messages(event)
         elif event.connection is self.context.client:
             yield from self._from_client(event)
-        elif "relay_abandoned" not in vars(self.flow):
+        else:
             yield from self._from_server(event)
 
-    def _from_server(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
-        if not isinstance(event, events.DataReceived):
-            yield from super().relay_messages(event)
-            return
+    @property
+    def _abandoned(self) -> bool:
+        return "relay_abandoned" in vars(self.flow)
+
+    def _from_server(self, event: events.DataReceived) -> layer.CommandGenerator[None]:
         deltas: list[bytes] = []
         try:
             for head, payload in self._frames.feed(event.data):
@@ -176,15 +179,15 @@ class ModelSocketLayer(stock.WebsocketLayer):
                     yield from super().relay_messages(replace(event, data=_frame(head, payload)))
                 else:
                     yield from self._message(WebSocketMessage(head & 0x0F, False, payload))
-                if "relay_abandoned" in vars(self.flow) or not self.flow.live:
+                if self._abandoned or not self.flow.live:
                     return
         except (ValueError, zlib.error):
             yield from super().relay_messages(events.ConnectionClosed(event.connection))
         if deltas:
             yield commands.SendData(self.context.client, b"".join(deltas))
 
-    def _from_client(self, event: events.ConnectionEvent) -> layer.CommandGenerator[None]:
-        self.client_ws.receive_data(event.data if isinstance(event, events.DataReceived) else None)
+    def _from_client(self, event: events.DataReceived) -> layer.CommandGenerator[None]:
+        self.client_ws.receive_data(event.data)
         for piece in list(self.client_ws.events()):
             if not isinstance(piece, TextMessage | BytesMessage):
                 self.client_ws._events.append(piece)
