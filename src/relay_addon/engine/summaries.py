@@ -121,7 +121,7 @@ class Summaries:
         try:
             answer = await self._upstream.fetch(job.url, headers, request, _TIMEOUT)
             summary = await off_loop(_summary, answer, started)
-        except CallError as error:
+        except Exception as error:  # Whatever it is, each further try would cost quota.
             if job.extras and answer and answer.status in (400, 422):
                 await self._summarise(job._replace(extras=False))
                 return

@@ -2,9 +2,9 @@
 
 import logging
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from pathlib import Path
 
 import peewee
@@ -17,7 +17,13 @@ from relay_addon.store.models import TABLES
 # peewee logs every statement with its parameters, and mitmweb shows debug records.
 logging.getLogger("peewee").setLevel(logging.INFO)
 
-_FAILURES = (peewee.PeeweeException, sqlite3.Error, OSError, migrations.NewerStore)
+_FAILURES = (
+    peewee.PeeweeException,
+    sqlite3.Error,
+    OSError,
+    UnicodeDecodeError,
+    migrations.NewerStore,
+)
 
 
 class StoreError(Exception):
@@ -30,7 +36,7 @@ class StoreError(Exception):
         super().__init__(f"The store {shown(location)} cannot be used: {journal.cause(error)}.")
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         # SQLite does not check its texts, so it is Python that finds a garbled one.
-        garbled = str(error).startswith("Could not decode to UTF-8")
+        garbled = isinstance(error, UnicodeDecodeError) or "Could not decode to UTF-8" in str(error)
         self.damaged = garbled or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -43,14 +49,17 @@ class Connection:
         self.identity = object()
         """Changes when another store has taken the place of this one."""
         self._inode: int | None = None
+        self._patience = patience
         self.db: peewee.Database
         if self.file:
             self.db = peewee.SqliteDatabase(
                 location, timeout=patience, pragmas={"synchronous": "normal", "secure_delete": 1}
             )
         else:
+            # peewee would take the short form, postgres://, for the name of a local database.
+            url = f"postgresql://{location.partition('://')[2]}"
             self.db = peewee.PostgresqlDatabase(
-                location, connect_timeout=5, tcp_user_timeout=10_000
+                url, connect_timeout=5, keepalives_idle=5, tcp_user_timeout=10_000
             )
 
     @contextmanager
@@ -73,9 +82,18 @@ class Connection:
     def writing(self) -> Iterator[None]:
         """A transaction, or a part of the one that is open."""
         with self.using() as db:
-            if not db.in_transaction():
-                migrations.due(db)  # A newer relay may have migrated it since it was opened.
+            if db.in_transaction():
+                yield
+                return
+            migrations.due(db)  # A newer relay may have migrated it since it was opened.
             with db.transaction():
+                if not self.file:
+                    # A relay that falls asleep in mid-write must not hold up the others.
+                    db.execute_sql(
+                        "SET LOCAL lock_timeout = %s; "
+                        "SET LOCAL idle_in_transaction_session_timeout = '10s'",
+                        (round(self._patience * 1000),),
+                    )
                 yield
 
     def _inode_now(self) -> int | None:
@@ -118,9 +136,9 @@ class Connection:
 
     def set_aside(self) -> str | None:
         """Rename a damaged file, so that the next use starts a new one. None if that is done."""
-        if self._was_replaced():
+        if not self.file or self._was_replaced():
             return None
-        aside = f"{self.location}.damaged-{time.strftime('%Y%m%d-%H%M%S')}"
+        aside = f"{self.location}.damaged-{datetime.now():%Y%m%d-%H%M%S-%f}"
         for suffix in ("-shm", "-wal", ""):
             with suppress(FileNotFoundError):
                 Path(self.location + suffix).rename(aside + suffix)

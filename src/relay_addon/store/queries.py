@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import msgspec
-from peewee import Expression, chunked
+from peewee import Expression, Tuple, chunked
 
 from relay_addon.handoff.quota import Quota
 from relay_addon.handoff.records import Delivery, Handoff, SessionState
@@ -179,12 +179,13 @@ class Store:
 
     def sweep(self, now: float) -> None:
         idle = _time(now - IDLE_LIFE)
-        in_use = SessionRow.select(SessionRow.session_id)
+        in_use = SessionRow.select(SessionRow.session_id, SessionRow.combo_name)
+        owner = Tuple(DeliveryRow.session_id, DeliveryRow.combo_name)
         with self.connection.writing():
             HandoffRow.delete().where(~_unexpired(now)).execute()
             QuotaRow.delete().where(QuotaRow.seen_at < idle).execute()
             SessionRow.delete().where(SessionRow.seen_at < idle).execute()
-            DeliveryRow.delete().where(DeliveryRow.session_id.not_in(in_use)).execute()
+            DeliveryRow.delete().where(owner.not_in(in_use)).execute()
 
     def forget(self, session_ids: Collection[str] | None) -> None:
         """Erase these sessions, or with None everything, from the store's files."""
@@ -211,7 +212,11 @@ def _time(seconds: float) -> datetime:
 
 
 def _seconds(time: datetime | str) -> float:
-    return datetime.fromisoformat(str(time)).replace(tzinfo=UTC).timestamp()
+    """0 for a damaged one."""
+    try:
+        return datetime.fromisoformat(str(time)).replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return 0
 
 
 def _encode(value: object) -> str:
