@@ -77,7 +77,8 @@ def test_preview_prints_the_block(user):
     assert "Write a 解析器" in printed
     assert "[bold]" in printed
     assert "\x1b" not in printed
-    assert user("preview", body, env={"PYTHONIOENCODING": "ascii"}).returncode == 0
+    for locale in ({"PYTHONIOENCODING": "latin-1"}, {"LC_ALL": "C", "PYTHONUTF8": "0"}):
+        assert user("preview", body, env=locale, encoding="utf-8").stdout == printed
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import pty
 import pytest
 
 from tests.cli.user import delivered, pending, refusal
+from tests.kit import summary, wait_until
 
 
 def on_disk(user):
@@ -21,6 +22,28 @@ def test_the_text_leaves_the_files_while_another_program_has_them_open(user):
         assert user("forget", "ab").stdout == "Erased session abc.\n"
         assert b"walrus" not in on_disk(user)
         assert [entry["summary"] for entry in user.json("handoffs")] == ["heron"]
+
+
+def test_a_running_relay_does_not_bring_the_text_back(user, backend, client):
+    user.run_relay("-p", str(user.port))
+    backend.on_summary = summary("A walrus.")
+    a, b = backend.login("a", used=88), backend.login("b")
+    session = client(user, a)
+    session.run("Count the herons")
+    wait_until(lambda: user.json("handoffs"))
+    session.sign_in(b).resume("Go on")
+    wait_until(lambda: user.json("handoffs")[0]["state"] == "delivered")
+    assert b"walrus" in on_disk(user)
+    assert b"herons" in on_disk(user)
+
+    assert user("forget", session.thread_id).returncode == 0
+    assert b"herons" not in on_disk(user)
+    b.spend()  # A refusal makes the relay write what it has in memory.
+    session.resume("And on")
+    b.restore()
+    assert session.resume("And on").clean
+    wait_until(lambda: user.json("status")["sessions"])
+    assert b"walrus" not in on_disk(user)
 
 
 def test_all_takes_the_damaged_copies_too(user):

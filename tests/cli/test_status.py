@@ -71,6 +71,16 @@ def test_colour_only_on_a_terminal_that_wants_it(user, quota):
     assert "\x1b" not in user("status").stdout
 
 
+def test_sessions_name_a_workspace_only_where_it_tells_accounts_apart(user):
+    labels = {"a": "me@example.test (1)", "b": "me@example.test (2)", "c": "c@example.test (3)"}
+    for account, label in labels.items():
+        user.remember(f"s-{account}", account=account)
+        with user.store() as store:
+            store.save_quota(account, label, Quota(read_at=time.time()))
+    names = re.findall(r"s-\w +default +(.*?)  ", user("status").stdout)
+    assert sorted(names) == ["c@example.test", labels["a"], labels["b"]]
+
+
 def test_a_narrow_terminal_keeps_ids_whole(user):
     session_id = "01a2e4e1-0ac7-7573-99a9-a5d2b1ef3c07"
     user.remember(session_id, pending("word " * 50), account="a-very-long-account-id" * 3)

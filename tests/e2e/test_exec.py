@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.cli.user import COMBO, need, refusal, user  # noqa: F401
-from tests.kit import CODEX, UNRELATED_HOST, Gate, say, shell, wait_until
+from tests.kit import BIN, CODEX, UNRELATED_HOST, Gate, say, shell, wait_until
 from tests.kit.codex import read_events
 
 # ruff: noqa: F811
@@ -105,8 +105,8 @@ def test_a_taken_port_and_a_folder_of_somebody_elses_do_no_harm(user):
 
 
 def test_a_relay_that_cannot_start_says_why_and_the_command_is_not_run(user):
-    user.configure("connection_strategy: hasty\n")
-    assert "connection_strategy" in refusal(user("exec", "--", "echo", "ran"))
+    user.configure("body_size_limit: lots\n")
+    assert "body_size_limit" in refusal(user("exec", "--", "echo", "ran"))
 
 
 def test_a_relay_that_died_is_reported_and_replaced(user):
@@ -151,12 +151,23 @@ def test_a_summary_outlives_codex_and_a_limit_ends_with_the_way_on(user, backend
     assert refused.stderr.splitlines()[-1].endswith(f"run: {command}")
     assert command in (user.home / "relay.log").read_text()
     assert user("exec", "--", "true").stderr == ""
+    off_path = {"PATH": user.env["PATH"].replace(str(BIN), "").replace(str(CODEX.parent), "")}
+    refused = user("exec", "--", CODEX, *TURN[1:], "resume", thread_id, "Go on", env=off_path)
+    assert f"run: {user.program} exec -- {CODEX} --no-daemon resume" in refused.stderr
 
     signed_in.sign_in(b)
     resumed = user("exec", "--", *TURN, "resume", thread_id, "Go on")
     assert read_events(resumed.stdout).clean
     assert "context-relay:" not in resumed.stderr
     assert (backend.served[-1].account, len(backend.served[-1].blocks)) == (b, 1)
+
+
+def test_a_proxy_in_codexs_own_env_file_is_no_silent_bypass(user, backend, signed_in):
+    dotenv = signed_in.home / ".env"
+    dotenv.write_text(f'# The company\'s\nexport HTTPS_PROXY="{backend.proxy_url}"\n')
+    assert f"{dotenv} sets HTTPS_PROXY" in refusal(user("exec", "--", *TURN, "Hello"))
+    assert f"{dotenv} sets HTTPS_PROXY" in user("doctor").stdout
+    assert not backend.requests
 
 
 def test_a_move_to_an_api_key_is_told_on_exit(user, backend, signed_in):

@@ -23,7 +23,8 @@ def main() -> None:
 
         command = error.ctx.command_path if error.ctx else "context-relay"
         # click quotes a stray argument, which may be a key.
-        note(f"{mask(error.format_message()).rstrip('.')}. See: {command} --help")
+        told = mask(error.format_message())
+        note(f"{told}{'' if told.endswith(('.', '?')) else '.'} See: {command} --help")
         sys.exit(error.exit_code)
     except click.Abort:
         sys.exit(130)

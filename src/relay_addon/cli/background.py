@@ -20,6 +20,7 @@ from relay_addon.routing.enrolment import check_combos
 LOG = "relay.log"
 _MAX_LOG = 2**20
 _PATIENCE = 60
+_ROUTINE = re.compile("^Going out|^Loading script|listening at|during startup")
 
 if sys.platform == "win32":
     _DETACHED = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
@@ -79,5 +80,5 @@ def _spawn(config: Config, log: Path) -> subprocess.Popen[bytes]:
 
 def _cause(log: bytes) -> str:
     lines = re.sub(r"(?m)^(\[[\d:.]+\] |context-relay: )", "", log.decode(errors="replace"))
-    told = [line for line in lines.splitlines() if line and "during startup" not in line]
+    told = [line for line in lines.splitlines() if line and not _ROUTINE.search(line)]
     return told[-1].rstrip(".") + "." if told else "it gave no reason."

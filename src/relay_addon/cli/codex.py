@@ -1,21 +1,26 @@
-"""What Codex needs beyond variables: it has a background server, and it runs commands."""
+"""What Codex needs beyond variables: it has a background server and a `.env`, and runs commands."""
 
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePath
 from typing import NamedTuple
 
 import psutil
 
+from relay_addon.cli.upstream import usable_proxy_in
+from relay_addon.cli.variables import covers_provider, direct_hosts
+from relay_addon.presence import Relay
 from relay_addon.protocols.documents import dig
 from relay_addon.routing.enrolment import active_codex_home
 
 _CODEX = re.compile(r"codex(\.\w+|@.+|-(x86_64|aarch64)-.+)?", re.IGNORECASE)
 _LAUNCHERS = {"npx", "bunx", "pnpx", "pnpm", "yarn", "node", "env", "nice", "time", "caffeinate"}
 _SERVER_FLAGS = {"--no-daemon", "--remote"}
+_DOTENV = re.compile(r"""^[ \t]*(?:export +)?(HTTPS_PROXY|NO_PROXY) *= *["']?([^"'#\n]*)""", re.M)
+MEND_OVERRIDE = "Take it out of that file. Set in your shell, it works with the relay."
 
 
 class Server(NamedTuple):
@@ -54,6 +59,21 @@ def set_by_user(name: str) -> bool:
     except (OSError, ValueError):
         return False
     return dig(config, "shell_environment_policy", "set", name) is not None
+
+
+def overrides(relay: Relay, combo: str | None = None) -> Iterator[str]:
+    """What takes Codex round this relay in its own `.env`, which beats the environment."""
+    path = active_codex_home() / ".env"
+    try:
+        values = dict(_DOTENV.findall(path.read_text("utf-8", "replace")))
+    except OSError:
+        return
+    if "HTTPS_PROXY" in values:
+        proxy = usable_proxy_in(values)
+        if not (proxy and proxy.leads_to(relay) and combo in (None, proxy.user)):
+            yield f"{path} sets HTTPS_PROXY, which Codex would use instead of the relay's."
+    for host in filter(covers_provider, direct_hosts(values)):
+        yield f"{path} has {host} in NO_PROXY, which takes Codex round the relay."
 
 
 def background_servers() -> list[Server]:

@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 
 from relay_addon.cli import completion
-from relay_addon.cli.screen import show
 
 _combo = click.option(
     "--combo",
@@ -112,7 +111,8 @@ def preview(file: Path) -> None:
     """
     from relay_addon.preview import preview
 
-    show(preview(file))
+    # Bytes, so that it is the block exactly, whatever the locale. It holds no control character.
+    click.echo(preview(file).encode())
 
 
 @context_relay.group()

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from cryptography import x509
 
 from relay_addon.cli.bundles import certificates
-from relay_addon.cli.codex import background_servers
+from relay_addon.cli.codex import MEND_OVERRIDE, background_servers, overrides
 from relay_addon.cli.screen import counted, show
 from relay_addon.cli.stored import open_store
-from relay_addon.cli.upstream import Proxy, proxy_in, upstream_proxy
+from relay_addon.cli.upstream import Proxy, proxy_in, upstream_proxy, usable_proxy_in
 from relay_addon.cli.variables import covers_provider, direct_hosts
 from relay_addon.cli.whereabouts import Whereabouts, listening, locate, planned_relay
 from relay_addon.config import Conf, make_config
@@ -153,16 +153,14 @@ def _shell_faults(where: Whereabouts, proxy: Proxy) -> Iterator[str]:
         yield f"Its secret for the combo {proxy.user} is wrong."
 
 
-def _codex_server(where: Whereabouts) -> Iterator[Finding]:
+def _codex(where: Whereabouts) -> Iterator[Finding]:
+    yield from (Finding(PROBLEM, fault, MEND_OVERRIDE) for fault in overrides(where.relay))
     server = next((s for s in background_servers() if not s.is_updater), None)
     if server is None:
         yield Finding(OK, "no background server is running")
         return
     name = f"background server (process {server.process.pid})"
-    try:
-        proxy = proxy_in(server.environment)
-    except ValueError:
-        proxy = None
+    proxy = usable_proxy_in(server.environment)
     if proxy and any(proxy.leads_to(relay) for relay in live_relays(where.config.home)):
         yield Finding(OK, f"the {name} goes through the relay")
     else:
@@ -223,7 +221,7 @@ _CHECKS: dict[str, Check] = {
     "Port": _port,
     "CA": _ca,
     "HTTPS_PROXY": _proxy,
-    "Codex": _codex_server,
+    "Codex": _codex,
     "Store": _store,
     "Accounts": _accounts,
 }

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -45,6 +46,8 @@ def execute(command: Sequence[str], combo: str | None) -> int:
         }
         if codex.codex_position(command) is None:
             _warn_of_server(command[0])
+        elif fault := next(codex.overrides(relay, combo), None):
+            raise click.ClickException(f"{fault} {codex.MEND_OVERRIDE}")
         started = time.time()
         status = run_child(
             [program, *codex.adapted(command, without_secret)[1:]],
@@ -58,21 +61,28 @@ def execute(command: Sequence[str], combo: str | None) -> int:
     if not exec_clients(home):
         codex.stop(s for s in codex.background_servers() if s.environment.get(_MARK) == str(home))
     try:
-        _report(home, relay, combo or DEFAULT_COMBO, started)
+        _report(home, relay, command, combo or DEFAULT_COMBO, started)
     except (click.ClickException, ValueError) as error:
         note(str(error))  # The status is the command's, whatever happens here.
     return status
 
 
-def notices(
-    session_id: str, state: SessionState, combo: str, since: float, keys: Collection[str]
+def _resume_words(command: Sequence[str], combo: str) -> list[str]:
+    """With both programs named as the user did, since neither need be on PATH."""
+    program = "context-relay" if shutil.which("context-relay") else sys.argv[0]
+    chosen = [] if combo == DEFAULT_COMBO else ["--combo", combo]
+    position = codex.codex_position(command)
+    launcher = ["codex"] if position is None else command[: position + 1]
+    return [program, "exec", *chosen, "--", *launcher, "--no-daemon", "resume"]
+
+
+def _notices(
+    session_id: str, state: SessionState, resume: list[str], since: float, keys: Collection[str]
 ) -> Iterator[str]:
     """`keys` are the account ids of the enrolled API keys."""
     if state.billed_at >= since or (state.billed_at and state.account in keys):
         yield f"Session {session_id} moved to an API key, which is billed per token."
     if state.refused_at >= since:
-        chosen = [] if combo == DEFAULT_COMBO else ["--combo", combo]
-        resume = ["context-relay", "exec", *chosen, "--", "codex", "--no-daemon", "resume"]
         then = f"run: {shlex.join([*resume, state.resume_id])}" if state.resume_id else "go on."
         yield (
             f"Session {state.resume_id or session_id} hit its account's usage limit. "
@@ -80,7 +90,8 @@ def notices(
         )
 
 
-def _report(home: Path, relay: Relay, combo: str, since: float) -> None:
+def _report(home: Path, relay: Relay, command: Sequence[str], combo: str, since: float) -> None:
+    resume = _resume_words(command, combo)
     keys = {account.account_id for account in enrolled(home) if account.api_key}
     lines: list[str] = []
     with open_store(relay.db) as store:
@@ -88,7 +99,7 @@ def _report(home: Path, relay: Relay, combo: str, since: float) -> None:
             return
         for key, *_ in reversed(store.sessions(since=since)):
             if key.combo_name == combo and (state := store.load(key, since)[0]):
-                lines += notices(key.session_id, state, combo, since, keys)
+                lines += _notices(key.session_id, state, resume, since, keys)
     for line in dict.fromkeys(lines):
         note(line)
 

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+import click
+
 from relay_addon.cli.bundles import is_relays
 from relay_addon.cli.screen import note
 from relay_addon.cli.variables import CA_VARIABLES, client_variables, direct_hosts
@@ -27,7 +29,7 @@ def show_exports(combo: str | None, all_clients: bool) -> None:
 
         CertStore.from_store(Path(relay.ca).parent, "mitmproxy", 2048)
     for name, value in client_variables(config.home, relay, combo, all_clients, os.environ).items():
-        print(f"export {name}={quoted(value)}")
+        click.echo(os.fsencode(f"export {name}={quoted(value)}"))
     if not running:
         note("No relay is running yet. Start it with: context-relay run")
     elif relay.for_exec:

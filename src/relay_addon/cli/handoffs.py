@@ -61,7 +61,7 @@ def _entries(store: Store, now: float, prefix: str, most: int | None) -> list[En
 
 
 def _show_list(entries: Sequence[Entry], accounts: Mapping[str, Account], now: float) -> None:
-    from relay_addon.cli.tables import show_table
+    from relay_addon.cli.tables import is_narrow, show_table
 
     def row(entry: Entry) -> list[str]:
         route = _route(entry, accounts)
@@ -69,7 +69,8 @@ def _show_list(entries: Sequence[Entry], accounts: Mapping[str, Account], now: f
         excerpt = text if len(text) <= 40 else f"{text[:37]}..."
         return [entry.key.session_id, entry.state, relative(entry.at, now), route, excerpt]
 
-    show_table(["Session", "State", "When", "Accounts", "Summary"], map(row, entries[:RECENT]))
+    headings = ["Session", "State", "When", "Accounts", *([] if is_narrow() else ["Summary"])]
+    show_table(headings, (row(entry)[: len(headings)] for entry in entries[:RECENT]))
     more = "Older ones are in --json. " if entries[RECENT:] else ""
     show(f"{more}Read one with: context-relay handoffs ID")
 

@@ -32,7 +32,7 @@ def relative(seconds: float, now: float) -> str:
     hours, minutes = divmod(round(abs(seconds - now) / 60), 60)
     days, hours = divmod(hours, 24)
     if not (days or hours or minutes):
-        return "now"
+        return "now" if seconds > now else "just now"
     span = f"{days}d {hours}h" if days else f"{hours}h {minutes}m" if hours else f"{minutes}m"
     return f"in {span}" if seconds > now else f"{span} ago"
 

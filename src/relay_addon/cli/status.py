@@ -33,8 +33,13 @@ def known_accounts(home: Path, readings: Sequence[AccountQuota]) -> dict[str, Ac
 
 
 def short_name(accounts: Mapping[str, Account], account_id: str) -> str:
+    """A label ends in its workspace, which matters only if the address has several."""
     account = accounts.get(account_id)
-    return account.name or account.label if account else account_id
+    if account is None:
+        return account_id
+    address = account.label.partition(" (")[0]
+    shared = sum(other.label.startswith(f"{address} (") for other in accounts.values()) > 1
+    return account.name or (account.label if shared else address)
 
 
 def show_status(as_json: bool) -> None:

@@ -13,6 +13,9 @@ from relay_addon.escapes import one_line
 type Cell = str | Text
 
 _BAR = 20
+_WHOLE = ("Session", "Quota used")
+"""Columns that the others give way to: an id is there to be copied, and a bar to be compared."""
+_ROOMY = 120
 
 
 def styled(text: str, style: str = "") -> Text:
@@ -26,11 +29,14 @@ def bar(percent: float, threshold: float) -> Text:
     return Text.assemble((full * filled, colour), (empty * (_BAR - filled), "dim"))
 
 
+def is_narrow() -> bool:
+    return sys.stdout.isatty() and Console().width < _ROOMY
+
+
 def show_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     table = Table(box=None, pad_edge=False, show_header=any(headings))
     for heading in headings:
-        # An id is there to be copied, so the other columns give way first.
-        table.add_column(heading, overflow="fold", no_wrap=heading == "Session")
+        table.add_column(heading, overflow="fold", no_wrap=heading in _WHOLE)
     for row in rows:
         table.add_row(*(styled(cell) if isinstance(cell, str) else cell for cell in row))
     console = Console(

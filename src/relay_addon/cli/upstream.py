@@ -44,6 +44,13 @@ def proxy_in(environment: Mapping[str, str]) -> Proxy | None:
     return Proxy(url.scheme, url.hostname, port, user, password)
 
 
+def usable_proxy_in(environment: Mapping[str, str]) -> Proxy | None:
+    try:
+        return proxy_in(environment)
+    except ValueError:
+        return None
+
+
 def upstream_proxy(home: Path, port: int, environment: Mapping[str, str]) -> Proxy | None:
     """`HTTPS_PROXY`, unless it is a relay: running, about to run on `port`, or since stopped."""
     proxy = proxy_in(environment)
