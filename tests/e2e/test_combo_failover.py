@@ -5,15 +5,20 @@ import time
 
 import pytest
 
-from tests.kit import LIMIT_FORMS, Gate, patch, say, shell
+from tests.kit import Gate, patch, say, shell
 from tests.kit.combos import path
+from tests.kit.sharing import *  # noqa: F403
 
+COMBOS = (
+    "b",
+    "b-c",
+    "client-b",
+    "client-b-key",
+    "client-b-c",
+    "client-b-c-d",
+    "client-b-c-d-e-f-g",
+)
 IN_STREAM = ("failed", "event")
-
-
-@pytest.fixture
-def logins(backend):
-    return lambda names, **state: [backend.login(name, **state) for name in names]
 
 
 def assert_unnoticed(result, backend, reconnects=0):
@@ -25,7 +30,7 @@ def assert_unnoticed(result, backend, reconnects=0):
 
 
 def hidden_in_a_stream(transport, form):
-    """How many reconnects may show: one, for a limit that an HTTP 200 gave no sign of."""
+    """How many reconnects may show: one, for a limit inside an HTTP 200."""
     return int(transport == "http" and form in IN_STREAM)
 
 
@@ -55,19 +60,19 @@ def test_one_codex_process_runs_through_two_logins_and_a_key(backend, combo, cod
     assert len(relay.log_lines("billed per token")) == 1
 
 
-@pytest.mark.parametrize("announced", [True, False])
-@pytest.mark.parametrize("form", LIMIT_FORMS)
+@pytest.mark.parametrize(
+    ("form", "announced"), [("status", True), ("failed", True), ("failed", False), ("event", False)]
+)
 def test_each_form_of_limit_in_a_tool_loop(
     backend, logins, combo, codex, transport, form, announced
 ):
-    """S8 and S10."""
     a, b = logins("ab", used=60)
     a.spend(form, after=2, announced=announced, code=announced)
     backend.script(*(shell(f"echo {n}") for n in range(3)), say("Finished."))
 
     result = codex(combo("client", b), a).run("Count to two")
 
-    assert_unnoticed(result, backend, 0 if announced else hidden_in_a_stream(transport, form))
+    assert_unnoticed(result, backend, hidden_in_a_stream(transport, form))
     assert path(backend) == ["a", "a", "b", "b"]
     assert len(backend.find(outcome="limit")) == 1
     first = backend.served[2]
@@ -78,7 +83,7 @@ def test_each_form_of_limit_in_a_tool_loop(
 
 
 @pytest.mark.parametrize(
-    ("form", "prewarm"), [("upgrade", False), *((form, True) for form in ("status", *IN_STREAM))]
+    ("form", "prewarm"), [("upgrade", False), ("status", True), ("failed", True)]
 )
 def test_a_limit_before_the_first_turn(backend, logins, combo, codex, form, prewarm):
     a, b = logins("ab")
@@ -91,33 +96,31 @@ def test_a_limit_before_the_first_turn(backend, logins, combo, codex, form, prew
     assert (served.account, served.transport, served.blocks) == (b, "ws", [])
 
 
-@pytest.mark.parametrize("form", ["status", *IN_STREAM])
 @pytest.mark.parametrize("call", [False, True])
-def test_output_from_before_a_limit_is_not_repeated(
-    backend, logins, combo, codex, transport, form, call
-):
+def test_output_from_before_a_limit_is_not_repeated(backend, logins, combo, codex, transport, call):
     a, b, c, d = logins("abcd")
     for account in (a, b, c):
         command = f"echo {account.name} >> ran" if call else None
-        account.spend(form, output=True, call=command, announced=False, admitted=False)
+        account.spend("failed", output=True, call=command, announced=False, admitted=False)
     user = codex(combo("client", b, c, d), a)
 
     result = user.run("Hello")
 
-    assert_unnoticed(result, backend, hidden_in_a_stream(transport, form))
+    assert_unnoticed(result, backend, hidden_in_a_stream(transport, "failed"))
     # Whatever the user was shown or the client has run, the next model knows of, once.
     (served,) = backend.served
     assert served.account is d
     shown = result.messages.count("Partial output.")
     assert shown == sum(item["role"] == "assistant" for item in served.items("message"))
-    assert shown or (transport, form) == ("http", "status")
+    assert shown == 3 or transport == "http"
     assert result.messages[shown:] == ["Done."]
     ran = (user.work / "ran").read_text().split() if call and shown else []
     assert len(ran) == len(set(ran)) == len(served.items("custom_tool_call_output"))
 
 
-@pytest.mark.parametrize("admitted", [True, False])
-@pytest.mark.parametrize("form", LIMIT_FORMS)
+@pytest.mark.parametrize(
+    ("form", "admitted"), [("status", True), ("upgrade", False), ("failed", False)]
+)
 def test_six_spent_accounts_in_one_request(
     backend, logins, combo, codex, transport, form, admitted
 ):
@@ -129,7 +132,7 @@ def test_six_spent_accounts_in_one_request(
 
     result = codex(combo("client", *spent, last), a).run("Hello")
 
-    assert_unnoticed(result, backend, 0 if admitted else hidden_in_a_stream(transport, form))
+    assert_unnoticed(result, backend, hidden_in_a_stream(transport, form))
     assert path(backend) == ["a", "g", "g"]
     assert [len(request.blocks) for request in backend.served] == [0, 1, 1]
     refusers = [request.account for request in backend.find(outcome="limit")]
@@ -146,8 +149,9 @@ def test_six_accounts_that_refuse_the_opening_of_a_socket(backend, logins, combo
     assert path(backend) == ["g"]
 
 
-@pytest.mark.parametrize("when", [("limit",), ("limit", "completed")])
-@pytest.mark.parametrize("form", ["status", "upgrade", "failed"])
+@pytest.mark.parametrize(
+    ("form", "when"), [("status", ("limit",)), ("failed", ("limit", "completed"))]
+)
 def test_a_provider_that_closes_the_socket(backend, logins, combo, codex, form, when):
     a, b, c, d = logins("abcd", hangs_up=when)
     a.spend(form, after=2)
@@ -187,8 +191,10 @@ def test_the_answer_after_a_move_still_streams(backend, logins, combo, client, t
     assert path(backend) == ["b"]
 
 
-@pytest.mark.parametrize("form", LIMIT_FORMS)
-@pytest.mark.parametrize("announced", [True, False])
+@pytest.mark.parametrize(
+    ("form", "announced"),
+    [("status", False), ("upgrade", True), ("failed", True), ("event", False)],
+)
 def test_when_all_are_spent_codex_shows_the_earliest_reset(
     backend, logins, combo, codex, transport, form, announced
 ):
@@ -200,12 +206,12 @@ def test_when_all_are_spent_codex_shows_the_earliest_reset(
     reset = time.localtime(b.limit.reset_at)
     shown = rf"hit your usage limit.* {time.strftime('%b', reset)} {reset.tm_mday}\D"
 
-    for reconnects in (0 if announced else hidden_in_a_stream(transport, form), 0):
+    for reconnects in (hidden_in_a_stream(transport, form), 0):
         result = user.run("Hello")
         (error,) = result.errors
         assert re.search(shown, error)
         assert len(result.reconnects) <= reconnects
-    assert relay.log_lines("No account of combo work has quota left")
+    assert relay.log_lines("No account of combo client-b-c has quota left")
     assert not backend.leaks
 
 

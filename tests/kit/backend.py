@@ -35,8 +35,14 @@ class Backend(Server):
 
     def __init__(self, *, record=True, strict=True):
         super().__init__()
-        self.record, self.strict, self.websocket = record, strict, True
-        self.accounts, self.requests = {}, []
+        self.record, self.strict, self._round = record, strict, -1
+        self.reset()
+
+    def reset(self):
+        """Start afresh. A login that is added from now on is a new user, whatever its name."""
+        self._round += 1
+        self.websocket, self.accounts, self.requests, self.crashes = True, {}, [], []
+        self.connects = []
         self.on_turn = self.on_compaction = self.on_summary = None
         self.on_usage = self.on_refresh = None
         self._script, self._stored = deque(), {}
@@ -44,12 +50,20 @@ class Backend(Server):
     def login(self, name, **state):
         """Add a ChatGPT account; `state` is any attribute of `Account`, such as `used=88`."""
         identity = {key: state.pop(key) for key in ("user", "workspace") if key in state}
+        if self._round:
+            user = f"user-{name}-{self._round}"
+            identity = {"user": user, "workspace": new_id("w")} | identity
         self.accounts[name] = Account(name, **identity).update(**state)
         return self.accounts[name]
 
     def api_key(self, name, **state):
         self.accounts[name] = Account(name, is_key=True, rejects="others").update(**state)
         return self.accounts[name]
+
+    def share_responses(self, *keys):
+        """Let these read each other's stored responses, as the keys of one project can."""
+        shared = {}
+        self._stored |= dict.fromkeys(keys, shared)
 
     def script(self, *answers):
         """Queue the answers to the next turn requests, ahead of `on_turn`."""

@@ -3,19 +3,25 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from relay_addon import journal
 from relay_addon.engine.keeper import Keeper
-from relay_addon.engine.work import Background
 from relay_addon.handoff.quota import PLAN, RECHECK, Quota
 from relay_addon.protocols.documents import load
 from relay_addon.providers.base import Account
 from relay_addon.store import Store
-from relay_addon.upstream import CallError, Upstream
+from relay_addon.upstream import Answer, CallError, Upstream
 
 _USAGE_TIMEOUT = 10
+
+
+class _Fetch(NamedTuple):
+    asked_at: float
+    account: Account
+    accepted: asyncio.Task[bool]
 
 
 class Quotas:
@@ -23,11 +29,10 @@ class Quotas:
         self._keeper = keeper
         self._upstream = upstream
         self._clock = clock
-        self._background = Background()
         self._known: dict[tuple[str, str], Quota] = {}
         self._saved: dict[tuple[str, str], Quota] = {}
         self._labels: dict[str, str] = {}
-        self._fetches: dict[str, tuple[float, asyncio.Task[None]]] = {}
+        self._fetches: dict[str, _Fetch] = {}
 
     def get(self, account_id: str, limit: str = PLAN) -> Quota:
         return self._known.get((account_id, limit)) or Quota(limit=limit)
@@ -52,8 +57,8 @@ class Quotas:
         """Take a reading from the answer to a request that was sent at `asked_at`."""
         key = account.id, quota.limit
         known = self.get(*key)
-        if known.refused and not quota.refused and asked_at <= known.read_at:
-            return
+        if asked_at <= known.read_at and _severity(quota) < _severity(known):
+            return  # The request set out before the account ran out.
         self._known[key] = quota = replace(quota, model=quota.model or known.model)
         self._labels[account.id] = account.label
         saved = self._saved.get(key)
@@ -73,32 +78,45 @@ class Quotas:
         refusal = replace(quota, windows=windows, read_at=now, refused=True, refused_until=until)
         self.note(account, refusal, now)
 
-    async def fetch(self, account: Account, host: str) -> None:
-        """Ask the usage endpoint, unless it was asked within the last minute."""
+    async def fetch(self, account: Account, host: str) -> bool:
+        """Ask the usage endpoint, at most once a minute. False if it rejects this token."""
         if not account.provider.usage_path:
-            return
-        now = self._clock()
-        asked_at, task = self._fetches.get(account.id, (0, None))
-        if task is None or abs(now - asked_at) >= RECHECK:
-            task = self._background.start(self._fetch(account, host), "A quota check was skipped")
-            self._fetches[account.id] = now, task
-        await asyncio.shield(task)
+            return True
+        last, now = self._fetches.get(account.id), self._clock()
+        if last and abs(now - last.asked_at) < RECHECK:
+            accepted = await asyncio.shield(last.accepted)
+            if accepted or last.account.credentials == account.credentials:
+                return accepted
+        if self._fetches.get(account.id) is last:
+            task = asyncio.create_task(self._fetch(account, host))
+            self._fetches[account.id] = _Fetch(now, account, task)
+        return await asyncio.shield(self._fetches[account.id].accepted)
 
-    async def _fetch(self, account: Account, host: str) -> None:
-        asked_at = self._clock()
+    async def _fetch(self, account: Account, host: str) -> bool:
+        asked_at, answer = self._clock(), None
         url = f"https://{host}{account.provider.usage_path}"
-        try:
-            answer = await self._upstream.fetch(url, account.credentials, None, _USAGE_TIMEOUT)
-            if answer.status != 200:
-                raise CallError(f"the usage endpoint answered {answer.status}")
-            usage = load(answer.body)
-            if not isinstance(usage, dict):
-                raise CallError("the usage endpoint's answer is not a JSON object")
-        except CallError as error:
-            journal.warn(f"The quota of {account.label} could not be fetched: {error}.")
-            return
+        with journal.contained("A quota check was skipped"):
+            try:
+                answer = await self._upstream.fetch(url, account.credentials, None, _USAGE_TIMEOUT)
+                self._note_usage(account, answer, asked_at)
+            except CallError as error:
+                journal.warn(f"The quota of {account.label} could not be fetched: {error}.")
+        return not answer or answer.status != 401
+
+    def _note_usage(self, account: Account, answer: Answer, asked_at: float) -> None:
+        if answer.status != 200:
+            raise CallError(f"the usage endpoint answered {answer.status}")
+        usage = load(answer.body)
+        if not isinstance(usage, dict):
+            raise CallError("the usage endpoint's answer is not a JSON object")
         for quota in account.provider.quotas_in_usage(usage, self._clock()):
-            self.note(account, quota, asked_at)
+            # An answer with no figures is no sign that a full window has emptied.
+            if quota.windows or quota.refused or not self.get(account.id, quota.limit).reached(100):
+                self.note(account, quota, asked_at)
+
+
+def _severity(quota: Quota) -> int:
+    return quota.exhausted + quota.refused
 
 
 def _gist(quota: Quota) -> object:

@@ -40,11 +40,12 @@ def may_bounce(turn: Turn) -> bool:
 
 def expects_limit(relay: Relay, turn: Turn) -> bool:
     """Whether to hold back a 200 stream, since a limit in it could not be mended once it flows."""
-    quota = relay.quotas.get(turn.account.id, turn.limit or turn.session.state.limit)
     if turn.route.last_resort:
-        return quota.refused
-    would_show = turn.session.bounces > 0 or not turn.caller.is_codex
-    return bool(turn.combo.accounts) and quota.reached(100) and would_show
+        return turn.route.has_refused
+    if not turn.combo.accounts or may_bounce(turn):
+        return False
+    quota = relay.quotas.get(turn.account.id, turn.limit or turn.session.state.limit)
+    return turn.caller.is_codex or quota.reached(100)
 
 
 def all_spent(relay: Relay, turn: Turn) -> dict[str, object]:
@@ -71,8 +72,9 @@ async def _limit(relay: Relay, turn: Turn, refusal: Refusal) -> Outcome:
     if is_news and not session.side:
         resets_at = relay.quotas.get(account.id, quota.limit).returns_at
         until = f" until {datetime.fromtimestamp(resets_at):%a %d %b %H:%M}" if resets_at else ""
-        advice = "" if moves and not route.last_resort else await _advice(relay, turn, resume_id)
-        journal.say(f"Limit hit: {turn.route.member} refuses {session}{until}.{advice}")
+        spent = f" No account of combo {turn.combo.name} has quota left." * route.last_resort
+        advice = await _advice(relay, turn, resume_id) if resume_id and not moves else ""
+        journal.say(f"Limit hit: {turn.route.member} refuses {session}{until}.{spent}{advice}")
     if moves:
         return "again"
     turn.route = route
@@ -80,11 +82,8 @@ async def _limit(relay: Relay, turn: Turn, refusal: Refusal) -> Outcome:
 
 
 async def _advice(relay: Relay, turn: Turn, resume_id: str) -> str:
-    spent = f" No account of combo {turn.combo.name} has quota left." * bool(turn.combo.accounts)
-    if not resume_id:
-        return spent
     command = f"codex --no-daemon resume {quote(resume_id)}"
     if await asyncio.to_thread(exec_clients, relay.config.home):
         combo = f"--combo {turn.combo.name} " * bool(turn.combo.accounts)
         command = f"context-relay exec {combo}-- {command}"
-    return f"{spent} Quit Codex, sign in with another account, and run: {command}"
+    return f" Quit Codex, sign in with another account, and run: {command}"

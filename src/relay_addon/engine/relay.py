@@ -24,6 +24,8 @@ from relay_addon.routing.router import Route, Router, preference
 from relay_addon.settings import DEFAULT_COMBO, Combo
 from relay_addon.upstream import Network, Upstream
 
+_LAST_REFRESH = 10
+
 
 class Relay:
     def __init__(self, config: Config, network: Network, clock: Callable[[], float]) -> None:
@@ -45,12 +47,14 @@ class Relay:
         self.keeper.move_to(config.db)
 
     def busy(self) -> bool:
-        return bool(self.background.tasks or self.keeper.writing)
+        return bool(self.background.tasks or self.keeper.writing or self.logins.refreshing)
 
     async def finish(self, seconds: float) -> None:
         """Give what would be lost at exit a moment to reach the disk. Summaries are abandoned."""
-        refreshes = [task for task in self.logins.refreshing.values() if not task.done()]
-        if tasks := [*self.injection.background.tasks, *refreshes]:
+        if refreshes := self.logins.refreshing:
+            journal.say("Waiting for the refresh of a login, which would otherwise be lost.")
+            await asyncio.wait(refreshes, timeout=_LAST_REFRESH)
+        if tasks := self.injection.background.tasks:
             await asyncio.wait(tasks, timeout=seconds / 2)
         if self.keeper.writing:
             await asyncio.wait([self.keeper.writing], timeout=seconds / 2)
@@ -81,17 +85,14 @@ class Relay:
         if not combo.accounts:
             return Route(Member(caller.account))
         members = await self._router.members(self.config.home, combo, caller.account)
-        current = session.routed or session.state.account
+        current = session.tried or session.state.account
         here = next((member for member in members if member.account.id == current), None)
         if here and not caller.on_socket and payload.parsed and payload.parsed.is_partial:
             # The history is with this account alone, so no other could serve the request.
             return Route(await self.logins.ready(here) or Member(caller.account))
         on_key = here is not None and here.account.provider.bills_per_token
         order = preference(members, current, on_key and await _is_user_turn(payload))
-        limit = session.state.limit
-        route = await self._router.choose(order, caller.account, caller.host, current, limit)
-        session.routed = route.member.account.id
-        return route
+        return await self._router.choose(order, caller.account, caller.host, session.state.limit)
 
     def saw_headers(self, turn: Turn, headers: Headers) -> None:
         quota = turn.account.provider.quota_in_headers(headers, self.clock())

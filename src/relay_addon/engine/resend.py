@@ -28,11 +28,14 @@ class Resent(NamedTuple):
     """What came of the refusal, if it was refused."""
 
 
+def has_call(turn: Turn) -> bool:
+    return any(text(item, "type").endswith("_call") for item in turn.reply.items)
+
+
 def can_resend(turn: Turn) -> bool:
     """Not once the client has a tool call from the failed answer: it alone knows the result."""
     whole = not (turn.payload.parsed and turn.payload.parsed.is_partial)
-    calls = any(text(item, "type").endswith("_call") for item in turn.reply.items)
-    return whole and not calls and turn.kind != "prewarm"
+    return whole and not has_call(turn) and turn.kind != "prewarm"
 
 
 async def resend(

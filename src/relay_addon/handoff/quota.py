@@ -49,16 +49,18 @@ class Quota(Struct, frozen=True):
         return any(window.used >= percent for window in self.windows)
 
     @property
+    def exhausted(self) -> bool:
+        return self.refused or self.reached(100)
+
+    @property
     def returns_at(self) -> float | None:
         """When a spent account is announced to serve again."""
         full = [window.resets_at for window in self.windows if window.used >= 100]
-        return self.refused_until or max(filter(None, full), default=None)
+        return max(filter(None, (self.refused_until, *full)), default=None)
 
     def spent(self, now: float) -> bool:
-        if not self.refused and not self.reached(100):
-            return False
         # A reset that is unknown, or past by our clock, must not send requests straight back.
-        return now < max(self.returns_at or 0, self.read_at + RECHECK)
+        return self.exhausted and now < max(self.returns_at or 0, self.read_at + RECHECK)
 
     def __str__(self) -> str:
         window = self.fullest

@@ -3,7 +3,7 @@
 import base64
 import hmac
 
-from mitmproxy import connection, http
+from mitmproxy import connection, ctx, http
 
 from relay_addon import journal
 from relay_addon.engine.turn import Caller
@@ -17,6 +17,12 @@ class Gate:
     def __init__(self, lifecycle: Lifecycle) -> None:
         self._lifecycle = lifecycle
         self._combos: dict[str, str] = {}
+
+    def configure(self, updated: set[str]) -> None:
+        combos = self._lifecycle.relay.config.combos.values() if self._lifecycle.ready else ()
+        if ctx.options.proxy_debug and any(combo.accounts for combo in combos):
+            journal.warn("proxy_debug stays off, since it would log the credentials of combos.")
+            ctx.options.proxy_debug = False
 
     def http_connect(self, flow: http.HTTPFlow) -> None:
         self._admit(flow)

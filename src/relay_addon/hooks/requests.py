@@ -144,7 +144,8 @@ class _Watch:
             self._cut = (
                 refusal.kind == "limit" and turn.caller.is_codex and bool(turn.combo.accounts)
             )
-            turn.session.bounces += self._cut
+            if self._cut:  # Codex shows this reconnect, so it must be the request's last.
+                turn.session.bounces = turn.caller.silent_retries
             turn.session.settling = relay.background.start(
                 recover(relay, turn, refusal), _UNWATCHED
             )

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from dataclasses import dataclass, field
+from uuid import uuid4
 
 import msgspec
 from mitmproxy import ctx, http
@@ -12,7 +13,7 @@ from relay_addon import journal
 from relay_addon.engine.chain import Chain, keep_within_limit
 from relay_addon.engine.outgoing import Outgoing, header_changes, over_socket
 from relay_addon.engine.recovery import all_spent, may_bounce, recover
-from relay_addon.engine.resend import can_resend, read_whole, resend
+from relay_addon.engine.resend import can_resend, has_call, read_whole, resend
 from relay_addon.engine.turn import Payload, Turn
 from relay_addon.hooks import flows
 from relay_addon.hooks.display import Display
@@ -34,6 +35,10 @@ class _Socket:
     """The provider's end has no more use, because the session has moved on."""
     resending: asyncio.Task[None] | None = None
 
+    def abandon(self) -> None:
+        self.abandoned = True
+        abandon_server(self.flow)
+
     def send(self, data: bytes) -> None:
         ctx.master.commands.call("inject.websocket", self.flow, True, data)
 
@@ -50,7 +55,7 @@ class Sockets:
 
     async def request(self, flow: http.HTTPFlow) -> None:
         is_upgrade = flow.request.headers.get("upgrade", "").lower() == "websocket"
-        if not is_upgrade or flow.response or not flow.live:
+        if not is_upgrade or flow.request.method != "GET" or flow.response or not flow.live:
             return
         with journal.contained():
             if caller := self._gate.caller(flow, on_socket=True):
@@ -90,7 +95,7 @@ class Sockets:
                 socket, message
             )
         if socket.abandoned and message.from_client and not message.dropped:
-            self._bounce(socket)
+            socket.send(_AGAIN)
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
         socket = self._sockets.pop(flow.id, None)
@@ -108,7 +113,9 @@ class Sockets:
         follows_on = frame.is_partial and turn.edits == socket.chain.edits
         needs_history = not follows_on or turn.switch or turn.kind == "compaction"
         lacks_history = history.is_partial and needs_history and caller.is_codex
-        if socket.abandoned or turn.account != socket.opening.account or lacks_history:
+        # A refreshed login needs a new socket too, since this one holds the old token.
+        moved = turn.account.credentials != socket.opening.account.credentials
+        if socket.abandoned or moved or lacks_history:
             self._again(socket, turn, message)
             message.drop()
             return
@@ -124,7 +131,12 @@ class Sockets:
         relay = self._lifecycle.relay
         turn, request = socket.turns[0] if socket.turns else (socket.opening, None)
         refusal = relay.saw_event(turn, load(message.content))
-        if request is None or not (refusal or turn.reply.completed):
+        if request is None:
+            if refusal and await recover(relay, turn, refusal) == "again":
+                socket.abandon()
+                message.drop()
+            return
+        if not (refusal or turn.reply.completed):
             return
         socket.turns.popleft()
         outcome = await recover(relay, turn, refusal) if refusal else None
@@ -143,20 +155,14 @@ class Sockets:
 
     def _again(self, socket: _Socket, turn: Turn, request: WebSocketMessage) -> None:
         """A socket's account is fixed, so the request needs another connection."""
-        socket.abandoned = True
-        abandon_server(socket.flow)
+        socket.abandon()
         if may_bounce(turn) or not can_resend(turn):
-            turn.session.bounces += turn.kind != "prewarm"
-            self._bounce(socket)
+            socket.send(_hand_back(turn))
         else:
             socket.resending = asyncio.create_task(self._resend(socket, turn, request))
 
-    def _bounce(self, socket: _Socket) -> None:
-        """Codex answers this with a new socket and the whole history."""
-        socket.send(_error(503, flows.AGAIN))
-
     async def _resend(self, socket: _Socket, turn: Turn, request: WebSocketMessage) -> None:
-        relay, last_word = self._lifecycle.relay, _error(503, flows.AGAIN)
+        relay, last_word = self._lifecycle.relay, _AGAIN
         with journal.contained("A request was not sent again"):
             try:
                 turn, answer, outcome = await resend(relay, turn, socket.send)
@@ -165,7 +171,9 @@ class Sockets:
             self._finish(socket, turn, request)
             if outcome is None:
                 return
-            if outcome == "spent":
+            if outcome == "again":
+                last_word = _hand_back(turn)
+            elif outcome == "spent":
                 last_word = _error(429, all_spent(relay, turn))
             elif outcome == "pass" and answer.status == 200:
                 last_word = answer.body
@@ -177,8 +185,23 @@ class Sockets:
         socket.send(last_word)
 
 
+def _hand_back(turn: Turn) -> bytes:
+    """The event that makes the client bring the request's work to a new socket."""
+    if has_call(turn) and turn.caller.is_codex and not may_bounce(turn):
+        # Codex would show one more retry. The call's result is a new request, with a silent one.
+        turn.session.bounces = 0
+        ended = {"type": "response.completed", "response": {"id": f"resp_relay_{uuid4().hex}"}}
+        return msgspec.json.encode(ended)
+    turn.session.bounces += turn.kind != "prewarm"
+    return _AGAIN
+
+
 def _error(status: int, error: object) -> bytes:
     headers = {"retry-after": "0"} if status == 503 else {}
     return msgspec.json.encode(
         {"type": "error", "status": status, "error": error, "headers": headers}
     )
+
+
+_AGAIN = _error(503, flows.AGAIN)
+"""Codex answers this with a new socket and the whole history."""

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from relay_addon import journal
 from relay_addon.handoff.quota import PLAN, Quota, Window
 from relay_addon.protocols.documents import dig, listed, load, number, text
@@ -62,7 +64,8 @@ def _quota(windows: Iterable[object], now: float, limit: str = "", model: str = 
 
 
 def _usage(limits: object, now: float, limit: str = "", model: str = "") -> Quota:
-    return _quota((dig(limits, f"{slot}_window") for slot in _SLOTS), now, limit, model)
+    quota = _quota((dig(limits, f"{slot}_window") for slot in _SLOTS), now, limit, model)
+    return replace(quota, refused=dig(limits, "limit_reached") is True and not quota.reached(100))
 
 
 class Codex(Provider):

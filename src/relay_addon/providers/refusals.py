@@ -7,6 +7,13 @@ from relay_addon.providers.base import Headers
 
 _LONG_WAIT = 30 * 60
 """A 429 that asks for more seconds than this is a usage limit, not a throttle."""
+_LOGIN_CODES = {
+    "token_expired",
+    "token_invalidated",
+    "token_revoked",
+    "account_deactivated",
+    "deactivated_workspace",
+}
 
 
 class Refusal(NamedTuple):
@@ -31,7 +38,7 @@ def refusal_in_response(status: int, headers: Headers, document: object, now: fl
         return Refusal("limit", message, resets_at, headers)
     if "invalid_encrypted_content" in names or "encrypted content" in message.lower():
         return Refusal("encrypted", message)
-    if status == 401 or names & {"token_expired", "token_invalidated", "token_revoked"}:
+    if status == 401 or names & _LOGIN_CODES:
         return Refusal("login", message)
     return Refusal("other", message)
 

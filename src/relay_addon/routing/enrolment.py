@@ -22,6 +22,10 @@ class EnrolmentError(ValueError):
     """The message names the cause and, where there is one, the fix."""
 
 
+class HalfWritten(EnrolmentError):
+    """Codex rewrites `auth.json` in place, so a reader may see only the start of it."""
+
+
 class Enrolment(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     account_id: str
@@ -60,7 +64,7 @@ def parse_login(document: Any) -> Login | None:
 def read_login(codex_home: Path) -> Login:
     path = codex_home / "auth.json"
     try:
-        login = parse_login(load(path.read_bytes()))
+        document = load(path.read_bytes())
     except FileNotFoundError:
         raise EnrolmentError(
             f"{codex_home} has no auth.json. Sign in there; if Codex keeps the login in the "
@@ -68,7 +72,9 @@ def read_login(codex_home: Path) -> Login:
         ) from None
     except OSError as error:
         raise EnrolmentError(f"{path} cannot be read: {error.strerror}.") from None
-    if login is None:
+    if document is None:
+        raise HalfWritten(f"{path} is not complete JSON.")
+    if (login := parse_login(document)) is None:
         raise EnrolmentError(f"{path} holds no ChatGPT login.")
     return login
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from relay_addon.providers import OPENAI
 from relay_addon.providers.base import Account
 from relay_addon.providers.codex import CLIENT_ID, REFRESH_URL
 from relay_addon.routing import enrolment
-from relay_addon.routing.enrolment import Enrolment, EnrolmentError, Login
+from relay_addon.routing.enrolment import Enrolment, EnrolmentError, HalfWritten, Login
 from relay_addon.upstream import CallError, Upstream
 
 _EARLY = 300
@@ -44,15 +45,23 @@ class DeadLogin(Exception):
     """The provider will never take this refresh token."""
 
 
-@dataclass
+class _Renewal(NamedTuple):
+    """The outcome of a refresh, until it is on disk."""
+
+    replaces: str
+    """The refresh token that the file held."""
+    tokens: dict[str, str]
+
+
+@dataclass(repr=False)
 class _Health:
     last_read: Login | None = None
-    unsaved: tuple[str, Login] | None = None
-    """A refresh token that was spent, and the login that could not be written in its place."""
-    rejected: Account | None = field(default=None, repr=False)
-    dead_token: str | None = field(default=None, repr=False)
+    unsaved: _Renewal | None = None
+    rejected: Account | None = None
+    dead_token: str | None = None
     refreshed_at: float = 0
     paused_until: float = 0
+    file_lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Logins:
@@ -60,7 +69,11 @@ class Logins:
         self._upstream = upstream
         self._clock = clock
         self._health: dict[str, _Health] = {}
-        self.refreshing: dict[str, asyncio.Task[Login | None]] = {}
+        self._refreshes: dict[str, asyncio.Task[Login | None]] = {}
+
+    @property
+    def refreshing(self) -> list[asyncio.Task[Login | None]]:
+        return [task for task in self._refreshes.values() if not task.done()]
 
     def _of(self, entry: Enrolment) -> _Health:
         return self._health.setdefault(entry.account_id, _Health())
@@ -80,36 +93,41 @@ class Logins:
         return Member(login.account, entry, login)
 
     def _read_login(self, entry: Enrolment, *, or_last: bool = False) -> Login:
+        """The login as it is now. Also saves a renewal, unless the file has had a newer login."""
         health, folder = self._of(entry), Path(entry.codex_home)
-        try:
-            login = enrolment.read_login(folder)
-        except EnrolmentError:
-            if not (folder / "auth.json").exists():
-                raise
-            # Codex rewrites the file in place, so this may be half of it.
-            if or_last and health.last_read:
-                return health.last_read
-            time.sleep(0.05)
-            login = enrolment.read_login(folder)
-        if login.account.id != entry.account_id:
-            raise EnrolmentError(f"{folder} now holds another account. {_mend(entry)}")
-        if health.unsaved and health.unsaved[0] == login.refresh_token:
-            login = self._write_login(entry, *health.unsaved)
-        health.last_read = login
-        return login
+        with health.file_lock:
+            try:
+                login = enrolment.read_login(folder)
+            except HalfWritten:
+                if or_last and health.last_read:
+                    return health.last_read
+                time.sleep(0.05)
+                login = enrolment.read_login(folder)
+            if login.account.id != entry.account_id:
+                raise EnrolmentError(f"{folder} now holds another account. {_mend(entry)}")
+            renewal, health.unsaved = health.unsaved, None
+            if renewal and renewal.replaces == login.refresh_token:
+                login = self._renewed(login, renewal.tokens)
+                health.unsaved = None if _save(entry, login) else renewal
+            health.last_read = login
+            return login
 
-    def _write_login(self, entry: Enrolment, spent: str, login: Login) -> Login:
-        health, path = self._of(entry), (Path(entry.codex_home) / "auth.json").resolve()
-        try:
-            write_private(path, json.dumps(login.document, indent=2).encode())
-            health.unsaved = None
-        except OSError as error:
-            health.unsaved = health.unsaved[0] if health.unsaved else spent, login
-            journal.warn(
-                f"The refreshed login of {entry.name} cannot be written to {path}: "
-                f"{error.strerror}. It is kept in memory until it can."
-            )
-        return login
+    def _renew(self, entry: Enrolment, old: Login, tokens: dict[str, str]) -> Login:
+        health = self._of(entry)
+        with health.file_lock:
+            earlier = health.unsaved or _Renewal(old.refresh_token, {})
+            health.unsaved = earlier._replace(tokens=earlier.tokens | tokens)
+            health.last_read = self._renewed(old, tokens)
+        return self._read_login(entry, or_last=True)
+
+    def _renewed(self, login: Login, tokens: dict[str, str]) -> Login:
+        document = {
+            **login.document,
+            "tokens": login.document["tokens"] | tokens,
+            "last_refresh": f"{datetime.fromtimestamp(self._clock(), UTC):%Y-%m-%dT%H:%M:%SZ}",
+        }
+        # Even with an unusable access token, the new refresh token must reach the disk.
+        return enrolment.parse_login(document) or login._replace(document=document)
 
     def rejected(self, member: Member) -> None:
         """The provider answered 401 to this member's token."""
@@ -132,9 +150,9 @@ class Logins:
             return member if now >= health.paused_until else None
         may_refresh = now >= health.paused_until and login.refresh_token != health.dead_token
         if may_refresh and not self._lasts(health, login, _EARLY):
-            task = self.refreshing.get(entry.account_id)
+            task = self._refreshes.get(entry.account_id)
             if task is None or task.done():
-                task = self.refreshing[entry.account_id] = asyncio.create_task(self._refresh(entry))
+                task = self._refreshes[entry.account_id] = asyncio.create_task(self._refresh(entry))
             await asyncio.wait([task], timeout=_PATIENCE)
             login = (task.result() if task.done() else None) or login
         return Member(login.account, entry, login) if self._lasts(health, login, 0) else None
@@ -157,13 +175,13 @@ class Logins:
                     return login
                 tokens = await self._exchange(login.refresh_token)
                 health.refreshed_at, health.rejected = self._clock(), None
-                health.last_read = await asyncio.to_thread(self._renew, entry, login, tokens)
-                return health.last_read
+                return await asyncio.to_thread(self._renew, entry, login, tokens)
         except DeadLogin as error:
             health.dead_token = login.refresh_token
             self._give_up(entry, str(error))
         except (CallError, EnrolmentError, OSError) as error:
-            health.paused_until = self._clock() + _PAUSE
+            if not isinstance(error, HalfWritten):
+                health.paused_until = self._clock() + _PAUSE
             journal.warn(f"The login of {entry.name} was not refreshed: {journal.cause(error)}.")
         return None
 
@@ -189,29 +207,22 @@ class Logins:
             raise DeadLogin(f"its login has ended ({code if code.startswith(final) else 401})")
         raise CallError(f"the refresh endpoint answered {answer.status}")
 
-    def _renew(self, entry: Enrolment, old: Login, tokens: dict[str, str]) -> Login:
-        """Write the new tokens over the file as it is now, unless it has had a newer login."""
-        try:
-            current = enrolment.read_login(Path(entry.codex_home))
-        except EnrolmentError:
-            current = old
-        if self._of(entry).unsaved:
-            current = old
-        if current.refresh_token != old.refresh_token:
-            return self._read_login(entry)
-        document = {
-            **current.document,
-            "tokens": {**current.document["tokens"], **tokens},
-            "last_refresh": datetime.fromtimestamp(self._clock(), UTC).isoformat()[:-6] + "Z",
-        }
-        login = enrolment.parse_login(document)
-        if login is None:
-            raise EnrolmentError("the new token is not usable")
-        return self._write_login(entry, old.refresh_token, login)
-
     @staticmethod
     def _give_up(entry: Enrolment, why: str) -> None:
         journal.warn(f"Account {entry.name} is skipped: {why}. {_mend(entry)}")
+
+
+def _save(entry: Enrolment, login: Login) -> bool:
+    path = (Path(entry.codex_home) / "auth.json").resolve()
+    try:
+        write_private(path, json.dumps(login.document, indent=2).encode())
+    except OSError as error:
+        journal.warn(
+            f"The refreshed login of {entry.name} cannot be written to {path}: "
+            f"{error.strerror}. It is kept in memory until it can."
+        )
+        return False
+    return True
 
 
 def _mend(entry: Enrolment) -> str:

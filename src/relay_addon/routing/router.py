@@ -2,11 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from relay_addon.handoff.quota import RECHECK, Quota
+from relay_addon.handoff.quota import PLAN, RECHECK, Quota
 from relay_addon.providers.base import Account
 from relay_addon.routing.logins import Logins, Member
 from relay_addon.settings import CLIENT, Combo
@@ -20,11 +19,13 @@ class Route(NamedTuple):
     last_resort: bool = False
     """No account of the combo has quota left, so this is the client's own."""
     earliest_reset: float | None = None
+    has_refused: bool = False
+    """The last resort refused its last request; one that is merely at 100% may have credits."""
 
 
 class Meter(Protocol):
     def get(self, account_id: str, limit: str) -> Quota: ...
-    async def fetch(self, account: Account, host: str) -> None: ...
+    async def fetch(self, account: Account, host: str) -> bool: ...
 
 
 def preference(members: Sequence[Member], current: str, user_turn: bool) -> list[Member]:
@@ -58,7 +59,7 @@ class Router:
         return [m for m in found.values() if m.account.provider.bills_per_token or not keys_only]
 
     async def choose(
-        self, members: Sequence[Member], client: Account, host: str, current: str, limit: str
+        self, members: Sequence[Member], client: Account, host: str, limit: str
     ) -> Route:
         """The first of `members` that has quota left."""
         for candidate in members:
@@ -66,22 +67,32 @@ class Router:
             if self._spent(candidate, limit) and not self._is_old(candidate, limit):
                 continue
             member = await self._logins.ready(candidate)
-            if member is None:
-                continue
-            # An enrolled login at 100% would answer, and spend bought credits: ask before moving.
-            arriving = member.account.id != current or not self._quota(member, limit).read_at
-            doubtful = self._spent(member, limit) or (member.enrolment and arriving)
-            if doubtful and self._is_old(member, limit):
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._meter.fetch(member.account, host), _PATIENCE)
-            if not self._spent(member, limit):
+            if member and not await self._measure(member, host, limit) and member.enrolment:
+                self._logins.rejected(member)
+                if member := await self._logins.ready(member):
+                    await self._measure(member, host, limit)
+            if member and not self._spent(member, limit):
                 return Route(member)
-        resets = (self._quota(member, limit).returns_at for member in (*members, Member(client)))
+        own = Member(client)
+        resets = (self._quota(member, limit).returns_at for member in (*members, own))
         ahead = (reset for reset in resets if reset and reset > self._clock())
-        return Route(Member(client), True, min(ahead, default=None))
+        return Route(own, True, min(ahead, default=None), self._quota(own, limit).refused)
+
+    async def _measure(self, member: Member, host: str, limit: str) -> bool:
+        """Renew an old reading where it matters. False if the provider rejects the token."""
+        # A spent account may return early. An enrolled one at 100% would spend bought credits.
+        matters = member.enrolment or self._spent(member, limit)
+        if not matters or not self._is_old(member, limit):
+            return True
+        try:
+            return await asyncio.wait_for(self._meter.fetch(member.account, host), _PATIENCE)
+        except TimeoutError:
+            return True
 
     def _quota(self, member: Member, limit: str) -> Quota:
-        return self._meter.get(member.account.id, limit)
+        """An account that lacks a model's own allowance draws on its plan."""
+        own = self._meter.get(member.account.id, limit)
+        return own if own.windows or own.refused else self._meter.get(member.account.id, PLAN)
 
     def _spent(self, member: Member, limit: str) -> bool:
         return self._quota(member, limit).spent(self._clock())
