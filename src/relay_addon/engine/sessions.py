@@ -24,8 +24,6 @@ class Session:
     state: SessionState = field(default_factory=SessionState)
     handoff: Handoff | None = None
 
-    routed: str = ""
-    """The account that the combo last chose."""
     tried: str = ""
     """The account that the last request went to, whatever came of it."""
     response_id: str = ""
@@ -134,7 +132,7 @@ class Sessions:
         """Take what the store holds, with the changes that were made in memory since `base`."""
         merged = merge(base, session.record, stored, session.unsaved)
         if merged.state.account != session.state.account:
-            session.routed = session.tried = ""
+            session.tried = ""
         if not merged.state.account:
             session.unsaved.clear()
         session.stored, session.handoff = stored, merged.handoff

@@ -17,6 +17,7 @@ from relay_addon.store.models import TABLES
 # peewee logs every statement with its parameters, and mitmweb shows debug records.
 logging.getLogger("peewee").setLevel(logging.INFO)
 
+_COMPANIONS = ("-shm", "-wal")
 _FAILURES = (
     peewee.PeeweeException,
     sqlite3.Error,
@@ -109,6 +110,10 @@ class Connection:
             self.file.touch(mode=0o600)
         if self._was_replaced():
             self._inode, self.identity = self._inode_now(), object()
+        for suffix in _COMPANIONS if self.file else ():
+            # Made while the file was read-only, they would keep it so for good.
+            with suppress(OSError):
+                Path(self.location + suffix).chmod(0o600)
         self.db.connect()
         due = migrations.due(self.db)
         if due == migrations.MIGRATIONS:
@@ -139,7 +144,7 @@ class Connection:
         if not self.file or self._was_replaced():
             return None
         aside = f"{self.location}.damaged-{datetime.now():%Y%m%d-%H%M%S-%f}"
-        for suffix in ("-shm", "-wal", ""):
+        for suffix in (*_COMPANIONS, ""):
             with suppress(FileNotFoundError):
                 Path(self.location + suffix).rename(aside + suffix)
         return aside
