@@ -176,6 +176,20 @@ def test_a_move_and_then_rejected_items(backend, logins, combo, codex, transport
     assert "parser.py" in compaction.blocks[0]
 
 
+def test_a_compaction_moves_past_two_spent_accounts_to_a_key(
+    backend, logins, combo, codex, transport
+):
+    a, b = logins("ab")
+    key = backend.api_key("key")
+    a.spend(after=1)
+    b.spend(admitted=False)
+    backend.script(patch("parser.py", tokens=260_000), say())
+
+    assert_unnoticed(codex(combo("client", b, key), a).run("Write a parser"), backend)
+    assert [request.account for request in backend.find(kind="compaction")] == [a, b, key]
+    assert path(backend) == ["a", "key"]
+
+
 def test_the_answer_after_a_move_still_streams(backend, logins, combo, client, transport):
     a, b = logins("ab")
     a.spend()

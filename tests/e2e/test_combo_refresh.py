@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.kit import Gate, Status, wait_until
+from tests.kit import Gate, Status, say, wait_until
 from tests.kit.combos import auth_file, path, start_combo
 from tests.kit.sharing import *  # noqa: F403
 
@@ -97,6 +97,33 @@ def test_an_open_socket_follows_a_refresh(backend, trio, combo, client):
     assert user.resume("Go on").clean
     assert path(backend) == ["b", "b"]
     assert not backend.find(outcome="unauthorized")
+
+
+def test_a_token_that_is_still_good_is_refreshed_without_delaying_a_turn(
+    backend, trio, combo, client
+):
+    a, b, c = trio
+    b.issue_tokens(lifetime=290)
+    relay, old = combo(b, c), b.refresh_token
+    gate = backend.on_refresh = Gate()
+
+    assert client(relay, a, timeout=10).run("Hello").clean
+
+    assert path(backend) == ["b"]
+    gate.release()
+    wait_until(lambda: saved_token(relay, b) != old, "the new token on disk")
+
+
+def test_a_401_on_an_idle_socket_does_not_reach_the_client(backend, trio, combo, client):
+    a, b, c = trio
+    backend.script(say(then={"type": "error", "status": 401, "error": {"code": "token_expired"}}))
+    user = client(combo(b, c), a)
+
+    assert user.run("Hello").clean
+    assert user.resume("Go on").clean
+
+    assert path(backend) == ["b", "b"]
+    assert [request.account for request in backend.find(kind="refresh")] == [b]
 
 
 def test_tokens_that_codex_wrote_are_used_and_half_a_file_does_no_harm(

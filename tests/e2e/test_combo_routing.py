@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kit import Status, say, shell
+from tests.kit import Status, patch, say, shell
 from tests.kit.combos import auth_file, path
 from tests.kit.sharing import *  # noqa: F403
 
@@ -180,6 +180,40 @@ def test_a_key_is_the_last_resort_and_is_left_at_the_next_user_turn(
     assert backend.served[-1].body["model"] == "gpt-6.3-astra"
     assert len(backend.served[-1].blocks) == 1
     assert not backend.leaks
+
+
+def test_codex_resumes_on_a_login_after_a_key(backend, logins, combo, codex, transport):
+    (a,) = logins("a", rejects="others")
+    a.spend(after=1, resets_in=86400)
+    backend.script(patch("parser.py"), shell("true"), say())
+    relay = combo("client", backend.api_key("key"))
+    user = codex(relay, a)
+    assert user.run("Write a parser").clean
+
+    a.restore()
+    relay.clock.advance(MINUTE)
+    backend.script(shell("true"), say())
+
+    assert user.resume("Go on").clean
+    assert path(backend) == ["a", "key", "key", "a", "a"]
+    assert len(backend.served[-1].blocks) == 1
+    assert len(relay.log_lines("billed per token")) == 1
+    assert not backend.leaks
+
+
+def test_a_subagent_starts_on_its_parents_account(backend, logins, combo, client):
+    a, b = logins("ab")
+    a.spend()
+    relay = combo("client", b)
+    parent = client(relay, a)
+    assert parent.run("Hello").clean
+    a.restore()
+    relay.clock.advance(MINUTE)
+
+    headers = {"x-codex-parent-thread-id": parent.thread_id}
+    assert client(relay, a, source="subagent", headers=headers).run("Help").clean
+
+    assert path(backend) == ["b", "b"]
 
 
 def test_the_api_host_is_served_by_keys_only(backend, logins, combo, http):

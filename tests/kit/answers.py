@@ -33,6 +33,7 @@ class Reply:
     tokens: the usage reported; 260,000 makes Codex compact.
     used: the account's quota from this response on.
     drop: cut the connection ahead of the first event of this type, such as "response.completed".
+    then: an event that follows the end of the response.
     """
 
     text: str | None = None
@@ -45,6 +46,7 @@ class Reply:
     used: float | None = None
     gate: Gate | None = None
     drop: str | None = None
+    then: dict | None = None
 
 
 def say(text="Done.", **how):

@@ -391,7 +391,7 @@ class Backend(Server):
         # The ChatGPT backend is only known to give a summary's text in the finished item.
         deltas = 0 if request.kind == "summary" and request.on_chatgpt else reply.deltas
         last = {"type": "response.completed", "response": final}
-        listed = [*events.stream(final, request.output, deltas), last]
+        listed = [*events.stream(final, request.output, deltas), last, *filter(None, [reply.then])]
         for number, event in enumerate(listed):
             event["sequence_number"] = number
         if await self._play(request, channel, reply, [(e["type"], e) for e in listed]):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from relay_addon import journal
 from relay_addon.config import Config
-from relay_addon.engine.identify import Identity, identify
+from relay_addon.engine.identify import Identity, identify, session_header
 from relay_addon.engine.injection import Injection
 from relay_addon.engine.keeper import Keeper
 from relay_addon.engine.quotas import Quotas
@@ -85,7 +85,10 @@ class Relay:
         if not combo.accounts:
             return Route(Member(caller.account))
         members = await self._router.members(self.config.home, combo, caller.account)
-        current = session.tried or session.state.account
+        current = _account_of(session)
+        if not current and (parent := session_header(caller, "x-codex-parent-thread-id")):
+            # A subagent's task is encrypted, perhaps so that only its parent's account can read it.
+            current = _account_of(self.sessions.get(session.key._replace(session_id=parent)))
         here = next((member for member in members if member.account.id == current), None)
         if here and not caller.on_socket and payload.parsed and payload.parsed.is_partial:
             # The history is with this account alone, so no other could serve the request.
@@ -155,6 +158,10 @@ class Relay:
         # The turn after a compaction brings the history that the summary should start from.
         if watched and not turn.compacts and (job := await self.summaries.prepare(turn)):
             self.background.start(self.summaries.run(job), "No summary was stored")
+
+
+def _account_of(session: Session) -> str:
+    return session.tried or session.state.account
 
 
 def _crossing(turn: Turn) -> tuple[str, str, float]:

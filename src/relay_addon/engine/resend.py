@@ -35,7 +35,9 @@ def has_call(turn: Turn) -> bool:
 def can_resend(turn: Turn) -> bool:
     """Not once the client has a tool call from the failed answer: it alone knows the result."""
     whole = not (turn.payload.parsed and turn.payload.parsed.is_partial)
-    return whole and not has_call(turn) and turn.kind != "prewarm"
+    # A compaction cannot go on after a part of its answer.
+    goes_on = turn.kind == "turn" or (turn.kind == "compaction" and not turn.reply.items)
+    return whole and goes_on and not has_call(turn)
 
 
 async def resend(

@@ -153,7 +153,8 @@ class Logins:
             task = self._refreshes.get(entry.account_id)
             if task is None or task.done():
                 task = self._refreshes[entry.account_id] = asyncio.create_task(self._refresh(entry))
-            await asyncio.wait([task], timeout=_PATIENCE)
+            if not self._lasts(health, login, _PAUSE):
+                await asyncio.wait([task], timeout=_PATIENCE)
             login = (task.result() if task.done() else None) or login
         return Member(login.account, entry, login) if self._lasts(health, login, 0) else None
 
