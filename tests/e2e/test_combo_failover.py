@@ -190,6 +190,17 @@ def test_a_compaction_moves_past_two_spent_accounts_to_a_key(
     assert path(backend) == ["a", "key"]
 
 
+def test_a_compaction_that_is_cut_short_starts_again(backend, logins, combo, client):
+    a, b, c = logins("abc")
+    a.spend(after=1)
+    b.spend("failed", output=True, admitted=False)
+    user = client(combo("client", b, c), a)
+    user.run("Hello")
+
+    assert_unnoticed(user.compact(), backend, reconnects=1)
+    assert [request.account for request in backend.find(kind="compaction")] == [a, b, c]
+
+
 def test_the_answer_after_a_move_still_streams(backend, logins, combo, client, transport):
     a, b = logins("ab")
     a.spend()

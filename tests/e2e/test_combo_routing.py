@@ -1,8 +1,10 @@
 """Which of a combo's accounts serves a request."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.kit import Status, patch, say, shell
+from tests.kit import Gate, Status, patch, say, shell
 from tests.kit.combos import auth_file, path
 from tests.kit.sharing import *  # noqa: F403
 
@@ -267,6 +269,22 @@ def test_bought_credits_are_never_spent(backend, logins, combo, client, transpor
 
     assert backend.served[-1].account is a
     assert b.credits_spent == 0
+
+
+def test_a_slow_answer_does_not_hide_that_an_account_is_full(backend, logins, combo, client):
+    a, b = logins("ab")
+    relay, gate = combo(b), Gate()
+    backend.script(say(used=99, gate=gate), say(used=100))
+
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(client(relay, a).run, "First")
+        gate.wait()
+        assert client(relay, a).run("Second").clean
+        gate.release()
+        assert slow.result().clean
+
+    assert client(relay, a).run("Third").clean
+    assert path(backend) == ["b", "b", "a"]
 
 
 def test_an_account_that_was_removed_is_skipped(backend, logins, combo, client):

@@ -20,9 +20,9 @@ def test_a_compacted_thread_goes_on_where_all_its_items_are_rejected(
     user = codex(relay, a, model=model)
     steps = {"Write it": "completed", "Fix the empty case": "pending"}
     backend.script(
-        patch("parser.py", "raise SystemExit(3)"),
+        patch("parser.py"),
         plan(steps),
-        shell("python parser.py"),
+        shell("sh -c 'exit 3'"),
         say("It fails.", tokens=260_000),
     )
     assert user.run("Write a parser").clean
@@ -37,7 +37,7 @@ def test_a_compacted_thread_goes_on_where_all_its_items_are_rejected(
     for fact in (
         "<request>Write a parser</request>",
         "<files_changed>\n- parser.py\n</files_changed>",
-        '<command exit_code="3">python parser.py</command>',
+        "<command exit_code=\"3\">sh -c 'exit 3'</command>",
         "<open_steps>\n- Fix the empty case\n</open_steps>",
         "2 encrypted items (1 compaction, 1 reasoning)",
     ):
@@ -146,7 +146,7 @@ def test_a_subagent_keeps_the_task_that_the_new_account_wrote(backend, relay, co
     assert user.sign_in(b).resume("Delegate").clean
     (served,) = of_subagent(backend.served)
     assert of_subagent(backend.find(outcome="encrypted"))[0].items("compaction")
-    assert not served.encrypted
+    assert {item["encrypted_content"].split(".")[1] for item in served.encrypted} <= {"b"}
     assert seal(b, "task") in served.text
     assert "- parser.py" in served.blocks[0], "the work that the parent's compaction stood for"
 

@@ -59,6 +59,7 @@ def test_a_port_in_use_stops_the_start(make_relay):
             {"conf": "listen_prot: 1"},
             "line 1: listen_prot is not an option here. Did you mean listen_port?",
         ),
+        ({"conf": "connection_strategy: hasty"}, "is hasty, but it must be eager or lazy"),
         ({"conf": "ssl_insecure: maybe"}, "line 1: ssl_insecure is maybe"),
         ({"conf": "relay_combos: {w: {accounts: [x]}}"}, "combo w: the account x is not enrolled"),
     ],

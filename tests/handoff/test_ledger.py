@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from relay_addon.handoff.ledger import MAX_REQUESTS, Ledger, read_ledger
-from relay_addon.handoff.transcript import Entry
+from relay_addon.handoff.transcript import LEADING, Entry
 
 
 def asked(*texts):
@@ -36,6 +36,11 @@ def test_a_compaction_loses_nothing():
     after = read_ledger(asked("b") + compaction() + asked("b"), stored(before))
     assert after.requests == ("a", "b", "b")
     assert (after.work, after.last_answer) == (before.work, "Half done")
+
+
+def test_requests_kept_behind_a_compaction_are_not_doubled():
+    earlier = read_ledger(asked("a", "b"))
+    assert read_ledger(compaction(LEADING) + asked("b", "c"), earlier).requests == ("a", "b", "c")
 
 
 def test_requests_from_before_an_unseen_compaction_are_added():

@@ -173,6 +173,15 @@ def test_what_is_no_failure(entries):
 
 
 @pytest.mark.parametrize(
+    "note", ["User aborted the command", "shell tool terminated command after exceeding timeout"]
+)
+def test_a_command_that_opencode_stopped_has_not_passed(note):
+    stopped = f"(no output)\n\n<shell_metadata>\n{note}\n</shell_metadata>"
+    entries = run("make", 2, "error: no rule") + tool("bash", {"command": "make"}, stopped)
+    assert failing(entries) == ["make"]
+
+
+@pytest.mark.parametrize(
     ("failed", "passed", "cleared"),
     [
         ("go test ./x", "env GOCACHE=/c go  test ./x 2>&1", True),

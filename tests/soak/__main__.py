@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .crowd import crowd
 from .endings import interrupts, kills
+from .exceptions import exceptions
 from .history import long_thread, tenfold
 
 
@@ -20,6 +21,7 @@ def scenes(options):
         "mitmdump": partial(crowd, web=False, **size),
         "mitmweb": partial(crowd, web=True, **size),
         "thread": partial(long_thread, turns=30 if options.quick else 300),
+        "exceptions": partial(exceptions, within="hooks/" if options.quick else ""),
     }
     if not options.quick:  # These judge times, which a test must not.
         every |= {"tenfold": tenfold, "interrupts": interrupts}
@@ -28,7 +30,7 @@ def scenes(options):
 
 def main():
     parser = argparse.ArgumentParser("scripts/soak", description=__doc__)
-    names = ["mitmdump", "mitmweb", "thread", "tenfold", "interrupts"]
+    names = ["mitmdump", "mitmweb", "thread", "exceptions", "tenfold", "interrupts"]
     parser.add_argument("--only", choices=names, action="append", help="run this scene alone")
     parser.add_argument("--quick", action="store_true", help="a few hundred turns, and no timing")
     parser.add_argument("--kills", type=int, metavar="N", help="instead, kill -9 N switches")
@@ -39,7 +41,7 @@ def main():
     for name, scene in chosen.items():
         for figure in scene(folder / name, problems):
             print(f"{name}: {figure}", flush=True)
-    for problem in problems[:20]:
+    for problem in problems[:50]:
         print(f"FAILED: {problem}")
     if problems:
         sys.exit(f"{len(problems)} problem(s). The logs and stores are in {folder}")

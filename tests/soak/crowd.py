@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from urllib.parse import urlsplit
 
 import httpx
+import psutil
 
 from tests.kit import Backend, Client, Endless, Garbage, Relay, Status, say, stores, summary
 from tests.kit.client import Broken
@@ -130,6 +131,7 @@ def crowd(folder, problems, *, web, sessions=200, waves=10, turns=10):
                     list(pool.map(lambda session: session.work(turns), everyone))
                 samples.append(sample(relay))
             seconds = time.monotonic() - started
+            cpu = sum(psutil.Process(relay.process.pid).cpu_times()[:2])
             for session in everyone:
                 session.client.close()
             if web:
@@ -145,6 +147,7 @@ def crowd(folder, problems, *, web, sessions=200, waves=10, turns=10):
     if not relay.log_lines("billed per token"):
         problems.append("the combo never reached its API key")
     yield f"{sessions} sessions, {sum(s.steps for s in everyone)} turns, {seconds:.0f} s"
+    yield f"the relay used {cpu:.0f} s of CPU"
     yield f"{len(deliveries)} handoffs, {sum(bool(d.handoff) for d in deliveries)} with a summary"
     yield ", ".join(f"{count} {name}" for name, count in sorted(provider.counts.items()))
     yield from judge(samples, problems, folder.name)

@@ -11,6 +11,7 @@ from relay_addon.protocols.body import TURN_METADATA, Body, entries
 from relay_addon.protocols.documents import load, text
 from relay_addon.protocols.encoding import check_outline
 from relay_addon.protocols.entries import read_entries
+from relay_addon.protocols.wrappers import OPENCODE_TRANSCRIPT
 from relay_addon.store import Key
 
 _SESSION_HEADERS = (
@@ -52,39 +53,58 @@ async def identify(sessions: Sessions, caller: Caller, payload: Payload | None) 
     in_header = "" if caller.on_socket and body else caller.headers.get(TURN_METADATA, "")
     metadata = load((text(fields, TURN_METADATA) or in_header).encode(errors="replace"))
 
+    errand = await off_loop(_errand, body) if body and caller.is_opencode else ""
+
     if payload is None:
         kind = "upgrade"
     elif body and body.get("generate") is False:
         kind = "prewarm"
-    elif text(metadata, "request_kind") == "compaction" or caller.endpoint.endswith("/compact"):
+    elif (
+        text(metadata, "request_kind") == "compaction"
+        or caller.endpoint.endswith("/compact")
+        or errand.startswith(OPENCODE_TRANSCRIPT)
+    ):
         kind = "compaction"
     else:
         kind = "turn"
 
-    if text(metadata, "thread_source") == "thread_title" or (body and _asks_for_title(body)):
+    if text(metadata, "thread_source") == "thread_title" or errand.startswith(_OPENCODE_TITLE):
         return Identity(sessions.get(Key(f"{name} (title)", caller.combo), side=True), kind)
     if name or caller.on_socket:
         return Identity(sessions.get(Key(name or caller.connection, caller.combo)), kind)
-    assert body
-    return await _by_history(sessions, caller, body, kind)
+    assert payload
+    return await _by_history(sessions, caller, payload, kind)
 
 
-def _asks_for_title(body: Body) -> bool:
-    """opencode's title request has the session's id, and only its wording tells it apart."""
-    if "tools" in body.fields or "client_metadata" in body.fields or len(body.items) > 4:
-        return False
-    asked = (entry.text for entry in entries(body.items) if entry.kind == "request")
-    return next(asked, "").startswith(_OPENCODE_TITLE)
+def _errand(body: Body) -> str:
+    """opencode's own requests have the session's id, and only their wording tells them apart."""
+    if "tools" in body.fields or len(body.items) > 4:
+        return ""
+    return next((entry.text for entry in entries(body.items) if entry.kind != "system"), "")
 
 
-async def _by_history(sessions: Sessions, caller: Caller, body: Body, kind: str) -> Identity:
+async def _by_history(sessions: Sessions, caller: Caller, payload: Payload, kind: str) -> Identity:
+    body = await payload.body()
     if body.is_partial:
         tips, tip = [_id(body.text("previous_response_id")) or "none"], ""
     else:
         tips = await off_loop(lambda: possible_tips(body.entries()))
         tip = tips[-1] if tips else ""
-    session = await sessions.continued_by(caller.combo, tips)
-    return Identity(session or sessions.get(Key(str(uuid.uuid4()), caller.combo)), kind, tip)
+    session = await sessions.continued_by(caller.combo, tips) or _new(sessions, caller)
+    payload.follows = session.state
+    return Identity(session, kind, tip)
+
+
+def _new(sessions: Sessions, caller: Caller) -> Session:
+    return sessions.get(Key(str(uuid.uuid4()), caller.combo))
+
+
+def keep_apart(sessions: Sessions, turn: Turn) -> None:
+    """Two requests may go on from one history at once. The slower becomes a session of its own."""
+    common = turn.payload.follows
+    if common and turn.session.state.tip not in (common.tip, turn.tip):
+        turn.session = _new(sessions, turn.caller)
+        sessions.update(turn.session, common)
 
 
 def tip_after(turn: Turn) -> str:

@@ -5,18 +5,21 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from relay_addon import journal
-from relay_addon.engine.identify import session_header, tip_after
+from relay_addon.engine.identify import keep_apart, session_header, tip_after
 from relay_addon.engine.outgoing import issued_values
 from relay_addon.engine.quotas import Quotas
 from relay_addon.engine.sessions import Sessions
-from relay_addon.engine.turn import Edits, Turn
+from relay_addon.engine.turn import Edits, Payload, Turn
 from relay_addon.engine.work import Background, off_loop
 from relay_addon.handoff import policy
 from relay_addon.handoff.ledger import read_ledger
 from relay_addon.handoff.records import Delivery, SessionState
+from relay_addon.protocols.body import Body
 from relay_addon.protocols.encrypted import PART, encrypted_items
+from relay_addon.store import Key
 
 _MAX_STALE = 32
+_MAX_HELD = 32 * 2**20
 
 
 class Injection:
@@ -25,12 +28,15 @@ class Injection:
         self._quotas = quotas
         self._clock = clock
         self.background = Background()
+        self._latest: dict[Key, tuple[bytes, str]] = {}
+        """The body and encoding of each opencode session's last turn, oldest first."""
 
     def _last_account(self, turn: Turn) -> str:
         return policy.last_account(turn.session.state, turn.session.pending(self._clock()))
 
     async def prepare(self, turn: Turn) -> None:
         """The same whether the user changed account or a combo did."""
+        keep_apart(self._sessions, turn)
         session, account, last = turn.session, turn.account.id, self._last_account(turn)
         turn.moved = account != (session.tried or last or turn.caller.account.id)
         if turn.kind in ("upgrade", "prewarm"):
@@ -40,12 +46,15 @@ class Injection:
         session.tried = account
 
         state = session.state
+        # A block that the provider has stored cannot be taken out, so no other may join it.
+        has_block = state.block_is_stored and (await turn.payload.body()).is_partial
+        kept = "" if has_block else state.block
         if not turn.is_work or (last in ("", account) and not state.owed):
-            turn.edits = Edits(state.block, state.removed.get(account, frozenset()))
+            turn.edits = Edits(kept, state.removed.get(account, frozenset()))
             return
-        body, handoff = await turn.payload.body(), session.pending(self._clock())
+        body, handoff = await self._history(turn), session.pending(self._clock())
         old_quota = self._quotas.get(last, state.limit)
-        turn.switch = switch = await off_loop(
+        switch = await off_loop(
             lambda: policy.plan_switch(
                 state,
                 handoff,
@@ -58,9 +67,20 @@ class Injection:
                 drop_foreign=turn.is_redirected,
             )
         )
-        turn.edits = Edits(
-            switch.delivery.block if switch.delivery else state.block, switch.removed
-        )
+        turn.switch = switch = switch._replace(delivery=None) if has_block else switch
+        turn.edits = Edits(switch.delivery.block if switch.delivery else kept, switch.removed)
+
+    async def _history(self, turn: Turn) -> Body:
+        """opencode's compaction request is one text, in which a tool could pose as the user."""
+        latest = self._latest.get(turn.session.key) if turn.kind == "compaction" else None
+        return await (Payload(*latest) if latest else turn.payload).body()
+
+    def _hold(self, turn: Turn) -> None:
+        self._latest.pop(turn.session.key, None)
+        self._latest[turn.session.key] = turn.payload.data, turn.payload.encoding
+        size = sum(len(data) for data, _ in self._latest.values())
+        while size > _MAX_HELD:
+            size -= len(self._latest.pop(next(iter(self._latest)))[0])
 
     async def _note_move(self, turn: Turn) -> None:
         session, member = turn.session, turn.route.member
@@ -103,6 +123,7 @@ class Injection:
         return parent.state
 
     def complete(self, turn: Turn) -> None:
+        keep_apart(self._sessions, turn)
         session, account, switch = turn.session, turn.account.id, turn.switch
         state, delivery = session.state, None
         moved = state.account != account
@@ -113,6 +134,10 @@ class Injection:
             return  # A slow answer of the old account, which the switch has overtaken.
         limit = turn.limit or state.limit
         state = replace(state, account=account, limit=limit, refused_by="", refused_at=0)
+        if not turn.caller.is_codex and not turn.caller.on_socket:
+            state = replace(state, block_is_stored=_leaves_block_stored(turn))
+        if turn.caller.is_opencode and turn.kind == "turn" and turn.payload.data:
+            self._hold(turn)
         if turn.tip is not None:
             state = replace(state, tip=tip_after(turn))
             self._sessions.answered(session, turn.reply.id)
@@ -132,7 +157,7 @@ class Injection:
 
     async def _absorb(self, turn: Turn) -> None:
         """This request held the last copy of the history that the compaction replaces."""
-        session, body = turn.session, await turn.payload.body()
+        session, body = turn.session, await self._history(turn)
         state = session.state
         entries = await off_loop(body.entries)
         ledger = await off_loop(read_ledger, entries, state.ledger)
@@ -141,3 +166,13 @@ class Injection:
         encrypted = await off_loop(encrypted_items, body) if state.removed else {}
         parts = {digest for digest, kind in encrypted.items() if kind == PART}
         self._sessions.update(session, policy.after_compaction(session.state, ledger, steps, parts))
+
+
+def _leaves_block_stored(turn: Turn) -> bool:
+    """A response passes its request's items on to the next request, but not its instructions."""
+    body = turn.payload.parsed
+    if body is None or body.is_chat:
+        return False
+    if turn.edits.block:
+        return not body.text("instructions")
+    return body.is_partial and turn.session.state.block_is_stored

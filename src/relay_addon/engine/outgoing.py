@@ -81,8 +81,7 @@ async def over_http(turn: Turn) -> Outgoing:
     compress = turn.payload.encoding == "zstd" and not turn.is_redirected
 
     def encode() -> bytes | None:
-        in_history = body.is_partial and not (turn.switch and turn.switch.delivery)
-        edited = rewrite(turn, body, in_history=in_history)
+        edited = rewrite(turn, body)
         if turn.caller.on_socket:
             edited = edited.without("type").with_field("stream", True)
         if edited is body and not must_encode:

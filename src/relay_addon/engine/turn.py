@@ -6,6 +6,7 @@ from typing import NamedTuple
 from relay_addon.engine.sessions import Session
 from relay_addon.engine.work import off_loop
 from relay_addon.handoff.policy import Switch
+from relay_addon.handoff.records import SessionState
 from relay_addon.protocols.body import Body
 from relay_addon.protocols.encoding import unpack
 from relay_addon.protocols.encrypted import is_compaction
@@ -38,6 +39,10 @@ class Caller:
         return "thread-id" in self.headers and name.lower().startswith("codex")
 
     @property
+    def is_opencode(self) -> bool:
+        return self.headers.get("user-agent", "").startswith("opencode/")
+
+    @property
     def silent_retries(self) -> int:
         """How often the client sends one request again, when told 503, before it shows it."""
         return (1 if self.on_socket else 4) if self.is_codex else 0
@@ -50,6 +55,8 @@ class Payload:
         self.data = data
         self.encoding = encoding
         self.parsed = parsed
+        self.follows: SessionState | None = None
+        """For a client with no session id: the state of the session that this history continues."""
 
     async def body(self) -> Body:
         if self.parsed is None:

@@ -8,7 +8,7 @@ from itertools import takewhile
 import msgspec
 
 from relay_addon.handoff.masking import clip, quote
-from relay_addon.handoff.transcript import Entry
+from relay_addon.handoff.transcript import LEADING, Entry
 from relay_addon.handoff.work import Work, read_work
 
 MAX_REQUESTS = 200
@@ -73,7 +73,7 @@ def _count_known(asked: list[str], compaction: str, resent: int, earlier: Ledger
     if not earlier.requests:
         return 0
     place = earlier.place
-    if compaction and compaction != place.compaction:
+    if compaction not in ("", LEADING, place.compaction):
         # What follows a new compaction is new, even if the user has said it before.
         asked = asked[:resent]
     elif _digest(asked[: place.requests]) == place.digest:

@@ -50,6 +50,8 @@ class SessionState(Struct, frozen=True, omit_defaults=True):
 
     block: str = ""
     """The kept block, sent with every full request until a compaction absorbs it."""
+    block_is_stored: bool = False
+    """The provider keeps a block among the items that `previous_response_id` stands for."""
     summaries: tuple[Summary, ...] = ()
     """Those already delivered, newest first."""
     ledger: Ledger = Ledger()

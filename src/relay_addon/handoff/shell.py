@@ -35,6 +35,7 @@ _FAILURE = re.compile(
       | Traceback[ ]\(most[ ]recent | make(?:\[\d++\])?:[ ]\*\*\* | (?:\w{1,8}[ ])?ERROR[ ]
       | (?:=++[ ]|Tests:?[ ]++)?[1-9]\d*+[ ](?:failed|failing|fail)\b | Found[ ][1-9]\d*+[ ]error
       | \S{1,200}+[ ]error(?:[ ]TS\d++)?:[ ] | [A-Z]\w{0,40}Error:[ ]
+      | shell[ ]tool[ ]terminated[ ]command[ ]after
       | [\w./-]{1,40}+:.{0,200}?(?:command[ ]not[ ]found|No[ ]such[ ]file[ ]or[ ]directory)
     )""",
     re.MULTILINE | re.VERBOSE,

@@ -5,6 +5,9 @@ from typing import Literal, NamedTuple
 
 type Kind = Literal["request", "context", "system", "answer", "call", "result", "compaction"]
 
+LEADING = "leading"
+"""The `call_id` of a compaction that stands ahead of the messages it kept, as opencode's does."""
+
 _BASE64 = r"(?:[A-Za-z0-9+/=]++|\\+/|%[23][BbFfDd]|(?:\\++n|\r?\n)(?=[A-Za-z0-9+/]{40}))"
 _DATA_URL = re.compile(
     rf"data:(?:[\w.+=;\\/-]{{0,100}};base64,{_BASE64}++|image/[\w.+=;-]{{1,100}}+,[^\s\"')]++)"

@@ -26,6 +26,7 @@ _REFUSED_PATCH = re.compile(
     re.MULTILINE | re.IGNORECASE,
 )
 _NOT_RUN = re.compile(r"aborted|.{0,200}?(?:rejected|aborted) by (?:the )?user|The user rejected")
+_STOPPED = "User aborted the command\n</shell_metadata>"
 
 
 class Check(msgspec.Struct, frozen=True):
@@ -108,7 +109,7 @@ class _Reader:
 
     def read(self, action: tools.Action | None, result: str) -> None:
         match action:
-            case Run() | Poll() if not _NOT_RUN.match(result):
+            case Run() | Poll() if not (_NOT_RUN.match(result) or result.endswith(_STOPPED)):
                 self.settle(action, tools.read_outcome(result))
             case Patch() if tools.patch_succeeded(result):
                 self.apply(action)

@@ -80,6 +80,10 @@ def _set(name: str, value: Any) -> None:
         value = [str(entry) for entry in (value if isinstance(value, list) else [value])]
     elif name in OURS:
         value = "off" if value is False else str(value)
+    option = dict(ctx.options.items()).get(name)
+    if option and option.choices and value not in option.choices:  # mitmproxy checks only flags.
+        allowed = " or ".join(option.choices)
+        raise SettingError(f"{name} is {shown(value)}, but it must be {allowed}.")
     try:
         ctx.options.update_defer(**{name: value})
     except (exceptions.OptionsError, TypeError) as error:

@@ -215,6 +215,11 @@ class ModelSocketLayer(stock.WebsocketLayer):
         packed: list[commands.SendData] = []
 
         def pack() -> None:
+            deflate: Any
+            for deflate in self.server_ws._proto.extensions:
+                # The default level takes several times as long over a whole history.
+                bits = deflate.client_max_window_bits
+                deflate._compressor = deflate._compressor or zlib.compressobj(1, wbits=-bits)
             content = message.content
             text = TextMessage(content.decode(errors="replace")) if message.is_text else None
             packed.append(self.server_ws.send2(text or BytesMessage(content)))

@@ -13,7 +13,7 @@ else:
 
 MAX_BODY = 128 * 2**20
 _TOO_LARGE = f"its body is larger than the relay's limit of {MAX_BODY // 2**20} MB"
-_PIECE = 16 * 2**20
+_PIECE = 8 * 2**20
 _PLAIN = ("", "identity")
 _ZLIB_OR_GZIP = 32 + zlib.MAX_WBITS
 

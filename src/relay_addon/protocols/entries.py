@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from relay_addon.handoff.transcript import Entry, plain
+from relay_addon.handoff.transcript import LEADING, Entry, plain
 from relay_addon.protocols.wrappers import split_editor_context, split_wrappers
 
 type Item = dict[str, Any]
@@ -30,7 +30,7 @@ def read_entries(items: Iterable[object]) -> list[Entry]:
         for entry in _read_item(item):
             # opencode starts a compacted history with this question, and its summary answers it.
             if not asked and entry == Entry("request", _OPENCODE_COMPACTION):
-                entry = Entry("compaction", call_id="opencode")
+                entry = Entry("compaction", call_id=LEADING)
             asked = asked or entry.kind == "request"
             entries.append(entry)
     return entries

@@ -6,7 +6,7 @@ from relay_addon.journal import Unreadable
 from relay_addon.protocols.body import Body, decoded, entries, raw
 from relay_addon.protocols.documents import text
 
-_OPEN, _CLOSE = "<context_handoff>", "</context_handoff>"
+_OPEN, _CLOSE = "<context_handoff>\n<transfer_reason>", "</context_handoff>"
 
 
 def place(body: Body, block: str, *, in_history: bool = False) -> Body:
@@ -19,8 +19,9 @@ def place(body: Body, block: str, *, in_history: bool = False) -> Body:
         raise Unreadable("it has no input")
     instructions = "" if body.is_chat else body.text("instructions")
     if instructions:
-        if instructions.endswith(_CLOSE) and f"\n\n{_OPEN}" in instructions:
-            instructions = instructions.rpartition(f"\n\n{_OPEN}")[0]
+        own, found, rest = instructions.rpartition(f"\n\n{_OPEN}")
+        if _is_block(found.lstrip() + rest) and own:
+            instructions = own
         return body.with_field("instructions", f"{instructions}\n\n{block}")
     if in_history:
         return body
@@ -29,7 +30,7 @@ def place(body: Body, block: str, *, in_history: bool = False) -> Body:
     leading = [
         item
         for item in items[:count]
-        if not any(entry.text.startswith(_OPEN) for entry in entries([item]))
+        if not any(_is_block(entry.text) for entry in entries([item]))
     ]
     if body.is_chat:
         system = raw({"role": "system", "content": block})
@@ -37,6 +38,11 @@ def place(body: Body, block: str, *, in_history: bool = False) -> Body:
     content = [{"type": "input_text", "text": block}]
     developer = raw({"type": "message", "role": "developer", "content": content})
     return body.with_items([*leading, developer, *items[count:]])
+
+
+def _is_block(text: str) -> bool:
+    """One that another relay has added. A prompt that only speaks of blocks must stay."""
+    return text.startswith(_OPEN) and text.partition(_CLOSE)[1:] == (_CLOSE, "")
 
 
 def _is_system(item: object) -> bool:

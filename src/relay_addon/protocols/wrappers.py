@@ -2,6 +2,9 @@
 
 import re
 
+OPENCODE_TRANSCRIPT = "Here is the conversation so far:\n\n<conversation>"
+"""How opencode's compaction request begins: it holds the whole history as one text."""
+
 _TAGS = (
     "agent_message_board_notification|codex_internal_context|command_sessions|context_handoff|"
     "current_time_reminder|environment_context|external_[a-z_]{1,40}|goal_context|hook_prompt|"
@@ -24,6 +27,7 @@ _NOTICES = (
     "Continue if you have next steps, or stop and ask for clarification",
     "Attached image(s) from tool result:",
     "Attached media from tool result:",
+    OPENCODE_TRANSCRIPT,
 )
 _EDITOR_HEADING = re.compile(r"^## My request(?: for Codex)?:", re.MULTILINE)
 
