@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from xml.sax.saxutils import escape
 
 from tests.kit import Backend, Client, Relay, stores, summary, wait_until
 
@@ -12,6 +13,8 @@ UNGUARDED = (
     "hooks/wire.py",
     "hooks/requests.py:_Watch.__call__",
     "hooks/sockets.py:Sockets.is_model_socket",
+    # A filter, which `logging` calls with no guard. It only reads options, each with a default.
+    "hooks/lifecycle.py:_is_worth_a_line",
 )
 
 
@@ -55,5 +58,5 @@ def _switch(relay, a, b, transport, victim, name):
             victim.write_text("")
         assert user.sign_in(b).resume("And on").clean
         blocks = backend.served[-1].blocks
-        assert [text in block for block in blocks] == [True], f"the next turn had {blocks}"
+        assert [escape(text) in block for block in blocks] == [True], f"the next turn had {blocks}"
         wait_until(lambda: not stores.pending(db, user.thread_id), "the handoff to be consumed", 5)

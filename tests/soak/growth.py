@@ -1,5 +1,7 @@
 """What a relay holds, and whether that levels off."""
 
+from statistics import median
+
 import psutil
 
 SLACK = {"MB": 8, "threads": 4, "open files": 24}
@@ -13,9 +15,9 @@ def sample(relay):
 
 
 def keeps_growing(values, slack):
-    """Whether all of the last third lies over 5% above the middle third. The first is warm-up."""
+    """Whether all of the last third is over 5% above the middle one. The first is warm-up."""
     third = len(values) // 3
-    return min(values[-third:]) > max(values[third:-third]) * 1.05 + slack
+    return min(values[-third:]) > median(values[third:-third]) * 1.05 + slack
 
 
 def judge(samples, problems, where):

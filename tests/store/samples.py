@@ -41,6 +41,7 @@ STATE = SessionState(
     billed_at=NOW - 2,
     tip="tip",
     block=BLOCK,
+    block_is_stored=True,
     summaries=(SUMMARY,),
     ledger=Ledger(("Write a parser",), 3, WORK, "It fails.", Place("c1", 1, "d1")),
     compacted_steps=40,

@@ -55,12 +55,16 @@ _WORDS = re.compile(r"[A-Za-z_./-]++\d{0,3}+[.:!?]?")
 
 def mask(text: str) -> str:
     """Replaces each secret with `[masked]`. Call it before clipping, or half a token survives."""
-    text = _PRIVATE_KEY.sub(MASK, text)
-    text = _TOKEN.sub(MASK, text)
+    text = _TOKEN.sub(MASK, mask_private_keys(text))
     text = _URL_SECRET.sub(lambda found: (found[1] or found[2]) + MASK, text)
     text = _SCHEME.sub(_hide_argument, text)
     text = _FLAG.sub(_hide_argument, text)
     return _ASSIGNMENT.sub(_hide_value, text)
+
+
+def mask_private_keys(text: str) -> str:
+    """The one secret that spans lines. After this, a single line can be picked and masked."""
+    return _PRIVATE_KEY.sub(MASK, text)
 
 
 def quote(text: str, limit: int) -> str:

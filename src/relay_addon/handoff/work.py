@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import msgspec
 
 from relay_addon.handoff import shell, tools
-from relay_addon.handoff.masking import clip, mask, quote
+from relay_addon.handoff.masking import mask_private_keys, quote
 from relay_addon.handoff.tools import File, Outcome, Patch, Plan, PlanStep, Poll, Run, Script, Wait
 from relay_addon.handoff.transcript import Entry, plain
 
@@ -226,7 +226,7 @@ class _Reader:
             command=quote(run.command, COMMAND_LENGTH),
             folder=quote(run.folder, PATH_LENGTH),
             exit_code=code,
-            error=clip(shell.error_line(mask(plain(output))), ERROR_LENGTH),
+            error=quote(shell.error_line(mask_private_keys(plain(output))), ERROR_LENGTH),
             checks=_checks(active or steps[-1:]),
             is_lookup=not active,
         )

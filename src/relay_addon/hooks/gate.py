@@ -37,12 +37,13 @@ class Gate:
     def _admit(self, flow: http.HTTPFlow) -> None:
         # Taken out, or the secret would go on to the next host, and into mitmweb.
         header = flow.request.headers.pop("proxy-authorization", "")
-        problem = "the combo secret cannot be read"
-        with journal.contained("A client was turned away"):
+        combo, problem = DEFAULT_COMBO, ""
+        with journal.contained("A client went on with its own account alone"):
             name, secret = _user_and_password(header)
             problem = self._problem(name, secret)
+            combo = name or DEFAULT_COMBO
         if not problem:
-            self._combos[flow.client_conn.id] = name or DEFAULT_COMBO
+            self._combos[flow.client_conn.id] = combo
             return
         advice = "Get the proxy URL from: context-relay env --combo NAME"
         journal.warn(f"A client was refused with 407: {problem}. {advice}")

@@ -129,4 +129,6 @@ def _is_worth_a_line(record: logging.LogRecord) -> bool:
     """mitmproxy's lines about each connection come back with --flow-detail 1, or with -v."""
     if record.levelno > logging.INFO or "error" in str(record.msg):
         return True
-    return bool(getattr(ctx.options, "flow_detail", 0)) or ctx.options.termlog_verbosity == "debug"
+    # Each of mitmproxy's three tools lacks some options.
+    is_verbose = getattr(ctx.options, "termlog_verbosity", "") == "debug"
+    return is_verbose or bool(getattr(ctx.options, "flow_detail", 0))
