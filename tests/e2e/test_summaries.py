@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kit import WEEK, Gate, Status, Window, say, summary, wait_until
+from tests.kit import WEEK, Gate, Status, Window, message, say, summary, wait_until
 
 
 def settle(backend, relay, client):
@@ -214,3 +214,13 @@ def test_own_calls_take_the_upstream_proxy_and_never_the_relay(backend, make_rel
     assert len(backend.connects) >= 2
     assert len({connect.authorization for connect in backend.connects}) == 1
     assert backend.connects[0].authorization
+
+
+def test_a_copy_of_the_system_prompt_is_no_summary(backend, relay, client):
+    rules = "You are the primary agent in a team of agents. Keep your changes small."
+    backend.on_summary = summary(rules)
+    user = client(relay, backend.login("a", used=88))
+    user.history.append(message("developer", rules))
+    assert user.resume("Write a parser").clean
+    assert "no usable summary" in relay.wait_for_log("Summary (failed|stored)")
+    assert not relay.handoffs()

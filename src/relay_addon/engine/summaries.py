@@ -120,7 +120,7 @@ class Summaries:
         answer, handoff, problem = None, None, ""
         try:
             answer = await self._upstream.fetch(job.url, headers, request, _TIMEOUT)
-            summary = await off_loop(_summary, answer, started)
+            summary = await off_loop(_summary, answer, job.material, started)
         except Exception as error:  # Whatever it is, each further try would cost quota.
             if job.extras and answer and answer.status in (400, 422):
                 await self._summarise(job._replace(extras=False))
@@ -158,7 +158,8 @@ class Summaries:
         state = replace(session.state, summarised_steps=job.steps)
         self._sessions.replace_handoff(session, state, handoff)
         await self._sessions.written()
-        journal.say(f"Summary stored for {session} ({count} messages), ready for a switch.")
+        covered = f"{count} message{'s' * (count != 1)}"
+        journal.say(f"Summary stored for {session} ({covered}), ready for a switch.")
         return handoff
 
 
@@ -202,7 +203,7 @@ def _request(job: Job) -> tuple[dict[str, str], bytes]:
     return headers, msgspec.json.encode(body)
 
 
-def _summary(answer: Answer, now: float) -> Summary:
+def _summary(answer: Answer, material: Material, now: float) -> Summary:
     if answer.status != 200:
         refusal = refusal_in_response(answer.status, answer.headers, load(answer.body), now)
         raise CallError(f"status {answer.status}, {refusal.message}")
@@ -212,7 +213,7 @@ def _summary(answer: Answer, now: float) -> Summary:
             raise CallError(failure.message)
         reply.take(event)
     answers = [entry.text for entry in read_entries(reply.items) if entry.kind == "answer"]
-    summary = parse_summary(answers[-1]) if answers else None
+    summary = parse_summary(answers[-1], material.system) if answers else None
     if summary is None:
         raise CallError("the answer holds no usable summary")
     return summary

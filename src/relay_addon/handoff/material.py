@@ -66,6 +66,8 @@ class Material(NamedTuple):
 
     text: str
     message_count: int
+    system: str = ""
+    """The part of `text` that is the client's system messages."""
 
 
 def build_material(
@@ -104,6 +106,7 @@ def build_material(
     return Material(
         f"<record>\n{record}\n</record>\n<history>\n{history}</history>\n{_REMINDER}",
         sum(_is_message(entries[i]) for i in chosen),
+        "".join(text for i, text in chosen.items() if entries[i].kind == "system"),
     )
 
 

@@ -128,7 +128,7 @@ def join_path(folder: str, path: str) -> str:
 
 def is_wider(step: str, other: str) -> bool:
     """Whether a step seems to include another: the whole test suite, or the same with more."""
-    suite = _WHOLE_SUITE.fullmatch(step)
+    suite = _WHOLE_SUITE.fullmatch(step) if step[:1] == other[:1] else None
     if suite and f"{other} ".startswith(f"{suite[1]} "):
         return True
     words, others = set(step.split()), set(other.split())

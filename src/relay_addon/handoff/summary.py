@@ -16,6 +16,8 @@ MAX_ENTITIES = 10
 MAX_ITEM = 240
 
 _MAX_TOKENS = 20_000
+_ECHO = 25
+"""A shorter text may match the prompt by chance."""
 
 # Some chat templates open the tag themselves, so that the answer only closes it.
 _THOUGHTS = re.compile(r"\A\s*+<(think|thinking)>.*?(?:</\1>|\Z)|\A.*?\n</think>", re.DOTALL)
@@ -48,11 +50,15 @@ class Summary(msgspec.Struct, frozen=True):
     active_entities: tuple[str, ...] = ()
 
 
-def parse_summary(answer: str) -> Summary | None:
-    """The summary in a model's answer, masked and clamped; None if it holds no usable one."""
+def parse_summary(answer: str, system: str = "") -> Summary | None:
+    """The summary in a model's answer, masked and clamped; None if it holds no usable one.
+
+    A small model may only copy out the `system` messages that it was shown, which is none.
+    """
     for found in _objects(_THOUGHTS.sub("", answer)):
         fields = {re.sub(r"[\W_]", "", key.lower()): value for key, value in found.items()}
-        if summary := _text(fields.get("summary"), MAX_SUMMARY):
+        summary = _text(fields.get("summary"), MAX_SUMMARY)
+        if summary and not (len(summary) > _ECHO and summary[:100] in system):
             return Summary(
                 summary,
                 _text(fields.get("taskprogress"), MAX_PROGRESS),
@@ -137,7 +143,7 @@ def _strings(value: object, depth: int = 3) -> list[str]:
 
 
 def _is_template(text: str) -> bool:
-    is_echo = len(text) > 25 and text.strip("<>. ").lower() in INSTRUCTIONS.lower()
+    is_echo = len(text) > _ECHO and text.strip("<>. ").lower() in INSTRUCTIONS.lower()
     return is_echo or _PLACEHOLDER.fullmatch(text) is not None
 
 

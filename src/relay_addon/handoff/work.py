@@ -255,6 +255,7 @@ def _checks(steps: list[shell.Step]) -> tuple[Check, ...]:
 def _after_pass(failure: Failure, passed: tuple[Check, ...]) -> Failure:
     left = tuple(old for old in failure.checks if not any(new.repeats(old) for new in passed))
     # The last step is what a command is run for; those before it tend to prepare for it.
-    similar = [new.text for new in passed if shell.is_wider(new.text, failure.checks[-1].text)]
-    similar_pass = similar[-1] if similar and not failure.is_lookup else failure.similar_pass
+    later = () if failure.is_lookup else reversed(passed)
+    similar = (new.text for new in later if shell.is_wider(new.text, failure.checks[-1].text))
+    similar_pass = next(similar, failure.similar_pass)
     return msgspec.structs.replace(failure, checks=left, similar_pass=similar_pass)

@@ -64,7 +64,7 @@ class Lifecycle:
         with suppress(OSError):  # The store says so, if it matters.
             make_private(config.home)
         # A thread that parses must hand the interpreter back to the event loop promptly.
-        sys.setswitchinterval(0.0002)
+        sys.setswitchinterval(0.00005)
         self.relay, self.ready = Relay(config, network, self._clock), True
         return None
 
