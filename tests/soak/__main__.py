@@ -11,6 +11,7 @@ from .crowd import crowd
 from .endings import interrupts, kills
 from .exceptions import exceptions
 from .history import long_thread, tenfold
+from .patterns import patterns
 
 
 def scenes(options):
@@ -24,13 +25,13 @@ def scenes(options):
         "exceptions": partial(exceptions, within="hooks/" if options.quick else ""),
     }
     if not options.quick:  # These judge times, which a test must not.
-        every |= {"tenfold": tenfold, "interrupts": interrupts}
+        every |= {"tenfold": tenfold, "interrupts": interrupts, "patterns": patterns}
     return {name: scene for name, scene in every.items() if name in (options.only or every)}
 
 
 def main():
     parser = argparse.ArgumentParser("scripts/soak", description=__doc__)
-    names = ["mitmdump", "mitmweb", "thread", "exceptions", "tenfold", "interrupts"]
+    names = ["mitmdump", "mitmweb", "thread", "exceptions", "tenfold", "interrupts", "patterns"]
     parser.add_argument("--only", choices=names, action="append", help="run this scene alone")
     parser.add_argument("--quick", action="store_true", help="a few hundred turns, and no timing")
     parser.add_argument("--kills", type=int, metavar="N", help="instead, kill -9 N switches")
