@@ -270,3 +270,34 @@ def test_an_enrolled_401_in_a_tool_loop(backend, logins, combo, codex, transport
     assert refused.transport == transport
     assert [request.account for request in backend.find(kind="refresh")] == [b]
     assert len(relay.log_lines("b is skipped.*CODEX_HOME=.* codex login")) == (fate == "revoke")
+
+
+def test_a_throttle_after_two_limits_keeps_its_delay(backend, logins, combo, codex):
+    a, b, c = logins("abc")
+    user = codex(combo("client", b, c), a)
+    assert user.run("Write a parser").clean
+    a.spend()
+    b.spend(admitted=False)
+    c.update(throttle=1, retry_after=1)
+    assert user.resume("Go on").completed
+
+
+def test_the_turn_state_of_an_account_that_failed_goes_no_further(backend, logins, combo, codex):
+    a, b, c = logins("abc")
+    user = codex(combo("client", b, c), a)
+    assert user.run("Write a parser").clean
+    a.spend()
+    b.spend("failed", announced=False, admitted=False)
+    backend.script(shell("true"), shell("true"), say())
+    assert user.resume("Go on").clean
+    assert not backend.leaks
+
+
+def test_a_socket_answers_pings_after_its_account_is_left(backend, logins, combo, client):
+    a, b, c = logins("abc")
+    user = client(combo("client", b, c), a)
+    assert user.run("Write a parser").clean
+    a.spend()
+    b.spend(admitted=False)
+    assert user.resume("Go on").clean
+    assert user.ping()

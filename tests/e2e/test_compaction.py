@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kit import Status, patch, say, shell, summary, wait_until
+from tests.kit import Garbage, Status, patch, say, shell, summary, wait_until
 
 FULL = 260_000
 """The reported tokens at which Codex compacts before its next request."""
@@ -101,3 +101,15 @@ def test_one_that_fails_absorbs_nothing(backend, relay, client, transport, accou
     assert not user.compact().completed
     assert user.resume("And on").clean
     assert backend.served[-1].blocks == [block]
+
+
+def test_one_that_is_cut_short_absorbs_nothing(backend, relay, client):
+    a, b = backend.login("a", used=96), backend.login("b")
+    user = client(relay, a, transport="http")
+    assert user.run("Write a parser").clean
+    assert user.sign_in(b).resume("Go on").clean
+    (block,) = backend.served[-1].blocks
+    backend.on_compaction = [Garbage(b'data: {"type":"response.incomplete","response":{}}\n\n')]
+    user.compact()
+    assert backend.find(kind="compaction")[-1].blocks == [block]
+    assert len(backend.find(kind="compaction")) == 2, "the client has tried again"

@@ -153,7 +153,10 @@ class Backend(Server):
         answering = asyncio.create_task(answer_in_order())
         answering.add_done_callback(self._note_crash)
         while (message := await receive())["type"] == "websocket.receive":
-            frames.put_nowait(message.get("bytes") or (message.get("text") or "").encode())
+            data = message.get("bytes") or (message.get("text") or "").encode()
+            # Codex asks to end an answer early. Here the answer is always faster.
+            if not data.startswith(b'{"type":"response.interrupt"'):
+                frames.put_nowait(data)
         answering.cancel()
         return None
 

@@ -115,6 +115,10 @@ class Client:
         """One more turn in this thread, on the same socket unless it was closed."""
         return self._attempt(lambda: self._turn(prompt))
 
+    def ping(self):
+        """Whether the open socket answers."""
+        return self._socket.ping().wait(20)
+
     def compact(self):
         return self._attempt(self._compact)
 

@@ -55,6 +55,10 @@ class Codex:
         """One more turn, in a new process, in the latest thread or the given one."""
         return self._exec("resume", thread_id or self.thread_id, prompt)
 
+    def fork(self, prompt):
+        """One turn in a new thread that starts with the latest one's history."""
+        return self._exec("fork", self.thread_id, prompt)
+
     def _exec(self, *arguments):
         model = ["-m", self.model] if self.model else []
         with subprocess.Popen(

@@ -14,7 +14,7 @@ LIMIT = {"type": "usage_limit_reached", "resets_at": NOW + 900}
         (429, {"error": {"code": "insufficient_quota"}}, "limit"),
         (429, {"error": {"message": "Rate limit exceeded"}}, "other"),
         (429, {"error": {"code": "rate_limit_exceeded"}}, "other"),
-        (429, {"error": {"type": "usage_not_included", **MESSAGE}}, "other"),
+        (429, {"error": {"type": "usage_not_included", **MESSAGE}}, "model"),
         (503, {"error": {"code": "server_is_overloaded"}}, "other"),
         (400, {"error": {"code": "invalid_encrypted_content"}}, "encrypted"),
         (400, {"error": {"code": None, "message": "The encrypted content x is bad."}}, "encrypted"),

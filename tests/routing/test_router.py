@@ -31,18 +31,21 @@ class Meter:
     def __init__(self, known, truth=None):
         self.known, self.truth, self.asked = known, truth or {}, []
 
-    def get(self, account_id, limit):
+    def get(self, account_id, limit=PLAN):
         quota = self.known.get(account_id, Quota())
         return quota if quota.limit == limit else Quota(limit=limit)
+
+    def drawn_on(self, account_id, model):
+        return self.get(account_id, "fox" if model == "spark" else PLAN)
 
     async def fetch(self, account, host):
         self.asked.append(account.id)
         self.known[account.id] = self.truth.get(account.id, used(0))
         return True
 
-    def choose(self, *members, limit=PLAN):
+    def choose(self, *members, model="usual"):
         router = Router(Logins(Upstream(Network()), lambda: NOW), self, lambda: NOW)
-        return asyncio.run(router.choose(members, A.account, "chatgpt.com", limit))
+        return asyncio.run(router.choose(members, A.account, "chatgpt.com", model))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,7 @@ def test_the_first_with_quota_serves_and_only_doubtful_readings_are_renewed(
 
 def test_an_account_without_the_models_allowance_is_judged_by_its_plan():
     meter = Meter({"a": used(100, limit="fox"), "b": used(100), "c": used(5)})
-    assert meter.choose(A, B, C, limit="fox").member == C
+    assert meter.choose(A, B, C, model="spark").member == C
     assert meter.choose(A, B, C).member == A
 
 

@@ -1,10 +1,9 @@
 """Which session a request belongs to, and what kind of request it is."""
 
 import uuid
-from typing import NamedTuple
 
 from relay_addon.engine.sessions import Session, Sessions
-from relay_addon.engine.turn import Caller, Payload, Turn
+from relay_addon.engine.turn import Caller, Identity, Payload, Turn
 from relay_addon.engine.work import off_loop
 from relay_addon.handoff.continuation import fingerprints, possible_tips
 from relay_addon.protocols.body import TURN_METADATA, Body, entries
@@ -23,12 +22,6 @@ _SESSION_HEADERS = (
     "conversation_id",
 )
 _OPENCODE_TITLE = "Generate a title for this conversation"
-
-
-class Identity(NamedTuple):
-    session: Session
-    kind: str
-    tip: str | None = None
 
 
 def session_header(caller: Caller, *names: str) -> str:
@@ -68,12 +61,18 @@ async def identify(sessions: Sessions, caller: Caller, payload: Payload | None) 
     else:
         kind = "turn"
 
+    tip = None
     if text(metadata, "thread_source") == "thread_title" or errand.startswith(_OPENCODE_TITLE):
-        return Identity(sessions.get(Key(f"{name} (title)", caller.combo), side=True), kind)
-    if name or caller.on_socket:
-        return Identity(sessions.get(Key(name or caller.connection, caller.combo)), kind)
-    assert payload
-    return await _by_history(sessions, caller, payload, kind)
+        session = sessions.get(Key(f"{name} (title)", caller.combo), side=True)
+    elif payload and not name and not caller.on_socket:
+        session, tip = await _by_history(sessions, caller, payload)
+    else:
+        session = sessions.get(Key(name or caller.connection, caller.combo))
+    model = (body.text("model") if body else text(metadata, "model"))[:100].lower()
+    session.model = model or session.model
+    spawner = session_header(caller, "x-codex-parent-thread-id")
+    parent = spawner or _id(text(metadata, "forked_from_thread_id"))
+    return Identity(session, kind, session.model, tip, parent, is_fork=not spawner)
 
 
 def _errand(body: Body) -> str:
@@ -83,7 +82,7 @@ def _errand(body: Body) -> str:
     return next((entry.text for entry in entries(body.items) if entry.kind != "system"), "")
 
 
-async def _by_history(sessions: Sessions, caller: Caller, payload: Payload, kind: str) -> Identity:
+async def _by_history(sessions: Sessions, caller: Caller, payload: Payload) -> tuple[Session, str]:
     body = await payload.body()
     if body.is_partial:
         tips, tip = [_id(body.text("previous_response_id")) or "none"], ""
@@ -92,7 +91,7 @@ async def _by_history(sessions: Sessions, caller: Caller, payload: Payload, kind
         tip = tips[-1] if tips else ""
     session = await sessions.continued_by(caller.combo, tips) or _new(sessions, caller)
     payload.follows = session.state
-    return Identity(session, kind, tip)
+    return session, tip
 
 
 def _new(sessions: Sessions, caller: Caller) -> Session:
@@ -102,13 +101,13 @@ def _new(sessions: Sessions, caller: Caller) -> Session:
 def keep_apart(sessions: Sessions, turn: Turn) -> None:
     """Two requests may go on from one history at once. The slower becomes a session of its own."""
     common = turn.payload.follows
-    if common and turn.session.state.tip not in (common.tip, turn.tip):
-        turn.session = _new(sessions, turn.caller)
+    if common and turn.session.state.tip not in (common.tip, turn.identity.tip):
+        turn.identity = turn.identity._replace(session=_new(sessions, turn.caller))
         sessions.update(turn.session, common)
 
 
 def tip_after(turn: Turn) -> str:
     """What the next request of a client with no session id will be recognised by."""
-    if not turn.tip:
+    if not turn.identity.tip:
         return _id(turn.reply.id)
-    return fingerprints(read_entries(turn.reply.items), turn.tip)[-1]
+    return fingerprints(read_entries(turn.reply.items), turn.identity.tip)[-1]

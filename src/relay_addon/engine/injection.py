@@ -5,7 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from relay_addon import journal
-from relay_addon.engine.identify import keep_apart, session_header, tip_after
+from relay_addon.engine.identify import keep_apart, tip_after
 from relay_addon.engine.outgoing import issued_values
 from relay_addon.engine.quotas import Quotas
 from relay_addon.engine.sessions import Sessions
@@ -13,12 +13,11 @@ from relay_addon.engine.turn import Edits, Payload, Turn
 from relay_addon.engine.work import Background, off_loop
 from relay_addon.handoff import policy
 from relay_addon.handoff.ledger import read_ledger
-from relay_addon.handoff.records import Delivery, SessionState
+from relay_addon.handoff.records import Delivery
 from relay_addon.protocols.body import Body
 from relay_addon.protocols.encrypted import PART, encrypted_items
 from relay_addon.store import Key
 
-_MAX_STALE = 32
 _MAX_HELD = 32 * 2**20
 
 
@@ -43,7 +42,7 @@ class Injection:
             return
         if turn.moved:
             await self._note_move(turn)
-        session.tried = account
+        session.tried = session.chosen = account
 
         state = session.state
         # A block that the provider has stored cannot be taken out, so no other may join it.
@@ -86,8 +85,7 @@ class Injection:
         session, member = turn.session, turn.route.member
         # Whatever the client echoes at this moment, the new account cannot have issued it.
         issued = issued_values(turn, await turn.payload.body())
-        stale = tuple(dict.fromkeys((*issued, *session.state.stale)))[:_MAX_STALE]
-        state = replace(session.state, stale=stale)
+        state = policy.with_stale(session.state, issued)
         if member.enrolment and member.account.provider.bills_per_token and turn.is_work:
             state = replace(state, billed_at=self._clock())
             journal.say(f"From now on {session} is billed per token, to the API key {member}.")
@@ -100,9 +98,7 @@ class Injection:
         session, account = turn.session, turn.account
         encrypted = await off_loop(encrypted_items, await turn.payload.body())
         sent = encrypted.keys() - turn.edits.removed
-        parent = await self._parent(turn)
-        known = policy.inherit(session.state, parent, encrypted) if parent else session.state
-        state = policy.after_rejection(known, self._last_account(turn), account.id, sent)
+        state = policy.after_rejection(session.state, self._last_account(turn), account.id, sent)
         if state is None:
             return False
         self._sessions.update(session, state)
@@ -112,15 +108,6 @@ class Injection:
             "removed, and the request is sent again."
         )
         return True
-
-    async def _parent(self, turn: Turn) -> SessionState | None:
-        """The state of the thread that spawned this one, until this one has its own."""
-        name = session_header(turn.caller, "x-codex-parent-thread-id")
-        if not name or turn.session.state.account:
-            return None
-        parent = self._sessions.get(turn.session.key._replace(session_id=name))
-        await self._sessions.load(parent)
-        return parent.state
 
     def complete(self, turn: Turn) -> None:
         keep_apart(self._sessions, turn)
@@ -132,13 +119,13 @@ class Injection:
             delivery = switch.delivery and replace(switch.delivery, delivered_at=self._clock())
         elif state.account not in ("", account):
             return  # A slow answer of the old account, which the switch has overtaken.
-        limit = turn.limit or state.limit
+        limit = turn.limit or self._quotas.drawn_on(account, turn.identity.model).limit
         state = replace(state, account=account, limit=limit, refused_by="", refused_at=0)
         if not turn.caller.is_codex and not turn.caller.on_socket:
             state = replace(state, block_is_stored=_leaves_block_stored(turn))
         if turn.caller.is_opencode and turn.kind == "turn" and turn.payload.data:
             self._hold(turn)
-        if turn.tip is not None:
+        if turn.identity.tip is not None:
             state = replace(state, tip=tip_after(turn))
             self._sessions.answered(session, turn.reply.id)
         if switch and (moved or delivery):

@@ -31,6 +31,7 @@ class Quotas:
         self._clock = clock
         self._known: dict[tuple[str, str], Quota] = {}
         self._saved: dict[tuple[str, str], Quota] = {}
+        self._limits: dict[tuple[str, str], str] = {}
         self._labels: dict[str, str] = {}
         self._fetches: dict[str, _Fetch] = {}
 
@@ -40,11 +41,16 @@ class Quotas:
     def label(self, account_id: str) -> str:
         return self._labels.get(account_id, account_id)
 
-    def allowances(self, account_id: str) -> dict[str, str]:
-        """The limits that single models have on this account, by the model's name."""
-        return {
-            q.model: q.limit for (a, _), q in self._known.items() if a == account_id and q.model
-        }
+    def drawn_on(self, account_id: str, model: str) -> Quota:
+        """The model's own allowance on this account, or else the plan."""
+        if limit := self._limits.get((account_id, model)):
+            return self.get(account_id, limit)
+        own = (q for (a, _), q in self._known.items() if a == account_id and q.model == model)
+        return next(own if model else iter(()), self.get(account_id))
+
+    def drew_on(self, account_id: str, model: str, limit: str) -> None:
+        """An answer's headers name a limit, but not the models that share it."""
+        self._limits[account_id, model] = limit
 
     async def load(self) -> None:
         """Take over what an earlier run, or another relay, has read more recently."""

@@ -11,8 +11,10 @@ from relay_addon import journal
 from relay_addon.engine.identify import session_header
 from relay_addon.engine.relay import Relay
 from relay_addon.engine.turn import Turn
+from relay_addon.handoff.policy import with_stale
 from relay_addon.handoff.quota import RECHECK, Quota
 from relay_addon.presence import exec_clients
+from relay_addon.protocols.encrypted import digest
 from relay_addon.providers.refusals import Refusal, limit_error
 
 type Outcome = Literal["again", "spent", "pass"]
@@ -21,6 +23,7 @@ type Outcome = Literal["again", "spent", "pass"]
 
 async def recover(relay: Relay, turn: Turn, refusal: Refusal) -> Outcome:
     outcome: Outcome = "pass"
+    is_new = turn.account.id != turn.session.state.account
     if refusal.kind == "limit":
         outcome = await _limit(relay, turn, refusal)
     elif refusal.kind == "encrypted" and turn.kind != "upgrade":
@@ -28,8 +31,17 @@ async def recover(relay: Relay, turn: Turn, refusal: Refusal) -> Outcome:
     elif refusal.kind == "login" and turn.route.member.enrolment:
         relay.logins.rejected(turn.route.member)
         outcome = "again"
+    elif refusal.kind == "model" and turn.route.member.enrolment and is_new:
+        member, model = turn.route.member, turn.identity.model
+        relay.router.unfit(member.account, model)
+        journal.warn(f"Account {member} lacks {model} and is skipped.", (member.account.id, model))
+        outcome = "again"
+    if outcome == "again" and refusal.kind != "encrypted" and turn.turn_state:
+        # The client may have taken it, and would then echo it to the next account.
+        stale = with_stale(turn.session.state, [digest(turn.turn_state)])
+        relay.sessions.update(turn.session, stale)
     if outcome != "again" and turn.kind in ("turn", "compaction"):
-        turn.session.bounces = 0
+        turn.session.bounces, turn.session.chosen = 0, ""
     return outcome
 
 
@@ -44,8 +56,7 @@ def expects_limit(relay: Relay, turn: Turn) -> bool:
         return turn.route.has_refused
     if not turn.combo.accounts or may_bounce(turn):
         return False
-    quota = relay.quotas.get(turn.account.id, turn.limit or turn.session.state.limit)
-    return turn.caller.is_codex or quota.reached(100)
+    return turn.caller.is_codex or relay.quota(turn).reached(100)
 
 
 def all_spent(relay: Relay, turn: Turn) -> dict[str, object]:
@@ -57,17 +68,18 @@ async def _limit(relay: Relay, turn: Turn, refusal: Refusal) -> Outcome:
     state = session.state
     quota = account.provider.quota_in_headers(refusal.headers, now)
     if not quota or not (quota.windows or "x-codex-active-limit" in refusal.headers):
-        quota = Quota(limit=turn.limit or state.limit)
+        quota = Quota(limit=relay.quota(turn).limit)
+    relay.quotas.drew_on(account.id, turn.identity.model, quota.limit)
     relay.quotas.refused(account, quota, refusal.resets_at)
     is_news = state.refused_by != account.id or now - state.refused_at > RECHECK
     # A subagent's thread is resumed through the session that it belongs to.
     resume_id = session_header(turn.caller, "session-id", "thread-id") * turn.caller.is_codex
     state = replace(state, limit=quota.limit, refused_by=account.id, refused_at=now)
     relay.sessions.update(
-        session, replace(state, resume_id=resume_id, tip=state.tip or turn.tip or "")
+        session, replace(state, resume_id=resume_id, tip=state.tip or turn.identity.tip or "")
     )
 
-    route = await relay.route(turn.caller, turn.payload, turn.combo, session)
+    route = await relay.route(turn.caller, turn.payload, turn.combo, turn.identity)
     moves = route.member.account != account
     if is_news and not session.side:
         resets_at = relay.quotas.get(account.id, quota.limit).returns_at

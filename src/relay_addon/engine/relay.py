@@ -7,16 +7,18 @@ from msgspec.structs import replace
 
 from relay_addon import journal
 from relay_addon.config import Config
-from relay_addon.engine.identify import Identity, identify, session_header
+from relay_addon.engine.identify import identify
 from relay_addon.engine.injection import Injection
 from relay_addon.engine.keeper import Keeper
+from relay_addon.engine.lineage import inherit, stored
 from relay_addon.engine.quotas import Quotas
 from relay_addon.engine.sessions import Session, Sessions
 from relay_addon.engine.summaries import Summaries
-from relay_addon.engine.turn import Caller, Payload, Turn
+from relay_addon.engine.turn import Caller, Identity, Payload, Turn
 from relay_addon.engine.work import Background
 from relay_addon.handoff.quota import CUTOFF, PLAN, Quota
-from relay_addon.protocols.body import entries
+from relay_addon.protocols.body import TURN_STATE, entries
+from relay_addon.protocols.documents import text
 from relay_addon.providers.base import Headers
 from relay_addon.providers.refusals import Refusal, refusal_in_event
 from relay_addon.routing.logins import Logins, Member
@@ -39,7 +41,7 @@ class Relay:
         self.injection = Injection(self.sessions, self.quotas, clock)
         self.summaries = Summaries(self.sessions, self.quotas, self.upstream, clock)
         self.background = Background()
-        self._router = Router(self.logins, self.quotas, clock)
+        self.router = Router(self.logins, self.quotas, clock)
         self._past_threshold: set[tuple[str, str, float]] = set()
 
     def reconfigure(self, config: Config, network: Network) -> None:
@@ -68,34 +70,40 @@ class Relay:
 
     async def again(self, turn: Turn) -> Turn:
         """The next attempt at a request that the relay sends again itself."""
-        identity = Identity(turn.session, turn.kind, turn.tip)
-        return await self._attempt(turn.caller, turn.payload, identity)
+        return await self._attempt(turn.caller, turn.payload, turn.identity)
 
     async def _attempt(self, caller: Caller, payload: Payload, identity: Identity) -> Turn:
-        session, kind, tip = identity
         combo = self.config.combos.get(caller.combo) or self.config.combos[DEFAULT_COMBO]
-        route = await self.route(caller, payload, combo, session)
-        turn = Turn(caller, payload, combo, session, route, kind, self.clock(), tip=tip)
+        route = await self.route(caller, payload, combo, identity)
+        turn = Turn(caller, payload, combo, identity, route, self.clock())
+        await inherit(self.sessions, turn, self.config.combos)
         await self.injection.prepare(turn)
         return turn
 
     async def route(
-        self, caller: Caller, payload: Payload, combo: Combo, session: Session
+        self, caller: Caller, payload: Payload, combo: Combo, identity: Identity
     ) -> Route:
         if not combo.accounts:
             return Route(Member(caller.account))
-        members = await self._router.members(self.config.home, combo, caller.account)
-        current = _account_of(session)
-        if not current and (parent := session_header(caller, "x-codex-parent-thread-id")):
-            # A subagent's task is encrypted, perhaps so that only its parent's account can read it.
-            current = _account_of(self.sessions.get(session.key._replace(session_id=parent)))
+        members = await self.router.members(self.config.home, combo, caller.account)
+        current = _account_of(identity.session)
+        if not current and identity.parent:
+            # It starts with encrypted items that perhaps only its parent's account can read.
+            parent = identity.session.key._replace(session_id=identity.parent)
+            current = _account_of(await stored(self.sessions, parent))
         here = next((member for member in members if member.account.id == current), None)
         if here and not caller.on_socket and payload.parsed and payload.parsed.is_partial:
             # The history is with this account alone, so no other could serve the request.
             return Route(await self.logins.ready(here) or Member(caller.account))
         on_key = here is not None and here.account.provider.bills_per_token
         order = preference(members, current, on_key and await _is_user_turn(payload))
-        return await self._router.choose(order, caller.account, caller.host, session.state.limit)
+        return await self.router.choose(order, caller.account, caller.host, identity.model)
+
+    def quota(self, turn: Turn) -> Quota:
+        """Of the limit that the request drew on, or is expected to."""
+        if turn.limit:
+            return self.quotas.get(turn.account.id, turn.limit)
+        return self.quotas.drawn_on(turn.account.id, turn.identity.model)
 
     def saw_headers(self, turn: Turn, headers: Headers) -> None:
         quota = turn.account.provider.quota_in_headers(headers, self.clock())
@@ -111,9 +119,11 @@ class Relay:
         quota = turn.account.provider.quota_in_event(event, now)
         if quota and quota.windows:
             self.quotas.note(turn.account, quota, turn.started)
-            model = turn.payload.parsed.text("model").lower() if turn.payload.parsed else None
-            if quota.model == model or (quota.limit == PLAN and not turn.limit):
+            is_own = quota.model and quota.model == turn.identity.model
+            if is_own or (quota.limit == PLAN and not turn.limit):
                 turn.limit = quota.limit
+        elif text(event, "type") == "response.metadata":
+            turn.turn_state = text(event, "headers", TURN_STATE) or turn.turn_state
         elif not turn.reply.completed:
             turn.reply.take(event)
             if turn.reply.completed and turn.kind != "prewarm":
@@ -122,17 +132,16 @@ class Relay:
 
     def _complete(self, turn: Turn) -> None:
         turn.session.bounces = 0
-        self.quotas.served(turn.account, turn.limit or turn.session.state.limit, turn.started)
+        if turn.limit:
+            self.quotas.drew_on(turn.account.id, turn.identity.model, turn.limit)
+        self.quotas.served(turn.account, self.quota(turn).limit, turn.started)
         if not turn.is_work:
             return
         self.injection.complete(turn)
-        if turn.limit and not self._quota(turn).reached(turn.combo.settings.threshold):
+        if turn.limit and not self.quota(turn).reached(turn.combo.settings.threshold):
             self._past_threshold.discard(_crossing(turn))
         elif turn.account.provider.usage_path:
             self.background.start(self._look_ahead(turn), "No summary was prepared")
-
-    def _quota(self, turn: Turn) -> Quota:
-        return self.quotas.get(turn.account.id, turn.limit)
 
     async def _look_ahead(self, turn: Turn) -> None:
         settings, account = turn.combo.settings, turn.account
@@ -141,12 +150,10 @@ class Relay:
             if not watched:
                 return
             await self.quotas.fetch(account, turn.host)
-            allowances = self.quotas.allowances(account.id)
-            model = (await turn.payload.body()).text("model").lower() if allowances else ""
-            turn.limit = allowances.get(model, PLAN)
+            turn.limit = self.quota(turn).limit
             self.sessions.update(turn.session, replace(turn.session.state, limit=turn.limit))
 
-        quota = self._quota(turn)
+        quota = self.quota(turn)
         if not quota.reached(settings.threshold):
             self._past_threshold.discard(_crossing(turn))
             return
@@ -161,7 +168,7 @@ class Relay:
 
 
 def _account_of(session: Session) -> str:
-    return session.tried or session.state.account
+    return session.chosen or session.state.account
 
 
 def _crossing(turn: Turn) -> tuple[str, str, float]:

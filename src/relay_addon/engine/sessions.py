@@ -26,6 +26,10 @@ class Session:
 
     tried: str = ""
     """The account that the last request went to, whatever came of it."""
+    chosen: str = ""
+    """The account that a combo is moving the session to, unless that has turned it down."""
+    model: str = ""
+    """Of the last request that named one. The opening of a socket may not."""
     response_id: str = ""
     bounces: int = 0
     """How often the client was asked to send its current request again."""
@@ -132,7 +136,7 @@ class Sessions:
         """Take what the store holds, with the changes that were made in memory since `base`."""
         merged = merge(base, session.record, stored, session.unsaved)
         if merged.state.account != session.state.account:
-            session.tried = ""
+            session.tried = session.chosen = ""
         if not merged.state.account:
             session.unsaved.clear()
         session.stored, session.handoff = stored, merged.handoff

@@ -75,25 +75,45 @@ class Edits(NamedTuple):
     removed: frozenset[str] = frozenset()
 
 
+class Identity(NamedTuple):
+    """What a request says of itself, whoever serves it."""
+
+    session: Session
+    kind: str
+    """`turn`, `compaction`, `prewarm`, or `upgrade` for the opening of a socket."""
+    model: str = ""
+    tip: str | None = None
+    """For a client with no session id: the fingerprint of the request's history."""
+    parent: str = ""
+    """The thread that spawned this one as a subagent, or that it was forked from."""
+    is_fork: bool = False
+
+
 @dataclass(eq=False)
 class Turn:
     caller: Caller
     payload: Payload
     combo: Combo
-    session: Session
+    identity: Identity
     route: Route
-    kind: str
-    """`turn`, `compaction`, `prewarm`, or `upgrade` for the opening of a socket."""
     started: float
     moved: bool = False
     """The session's previous request went to another account."""
     edits: Edits = field(default_factory=Edits)
     switch: Switch | None = None
-    tip: str | None = None
-    """For a client with no session id: the fingerprint of the request's history."""
+    turn_state: str = ""
+    """The value that this attempt's account gave a socket's client to echo."""
     limit: str = ""
     """The limit that the request drew on, once the response has said."""
     reply: Reply = field(default_factory=Reply)
+
+    @property
+    def session(self) -> Session:
+        return self.identity.session
+
+    @property
+    def kind(self) -> str:
+        return self.identity.kind
 
     @property
     def account(self) -> Account:
@@ -106,7 +126,8 @@ class Turn:
 
     @property
     def compacts(self) -> bool:
-        return self.kind == "compaction" or any(map(is_compaction, self.reply.items))
+        asked = self.kind == "compaction" and not self.reply.is_cut_short
+        return asked or any(map(is_compaction, self.reply.items))
 
     @property
     def is_redirected(self) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import takewhile
 
 import msgspec
@@ -66,6 +66,12 @@ def read_ledger(entries: Sequence[Entry], earlier: Ledger = EMPTY) -> Ledger:
         last_answer=quote(answer.strip(), ANSWER_LENGTH) or earlier.last_answer,
         place=Place(compaction, len(asked), _digest(asked)) if asked else earlier.place,
     )
+
+
+def goes_on_from(ledger: Ledger, entries: Iterable[Entry]) -> bool:
+    """Whether a history holds the newest request that the ledger knows, if it knows any."""
+    asked = (quote(e.text, OUTER_REQUEST_LENGTH) for e in entries if e.kind == "request")
+    return not ledger.requests or ledger.requests[-1] in asked
 
 
 def _count_known(asked: list[str], compaction: str, resent: int, earlier: Ledger) -> int:

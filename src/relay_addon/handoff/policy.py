@@ -6,13 +6,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from relay_addon.handoff.block import render_block
-from relay_addon.handoff.ledger import Ledger, read_ledger
+from relay_addon.handoff.ledger import Ledger, goes_on_from, read_ledger
 from relay_addon.handoff.quota import CUTOFF, Quota
 from relay_addon.handoff.records import Delivery, Handoff, SessionState
 from relay_addon.handoff.summary import Summary
 from relay_addon.handoff.transcript import Entry
 
 _SUMMARIES_KEPT = 3
+_MAX_STALE = 32
 
 
 def wants_summary(quota: Quota, threshold: float) -> bool:
@@ -59,6 +60,23 @@ def inherit(state: SessionState, parent: SessionState, encrypted: Iterable[str])
     """A subagent starts with items of its parent's, such as its task, whose makers that knows."""
     makers = {digest: parent.makers.get(digest, parent.account) for digest in encrypted}
     return replace(state, makers=makers, summaries=parent.summaries, ledger=parent.ledger)
+
+
+def fork(parent: SessionState, entries: Iterable[Entry]) -> SessionState:
+    """A fork is the same conversation, but one from an earlier point has not done later work."""
+    if goes_on_from(parent.ledger, entries):
+        return replace(parent, resume_id="", billed_at=0)
+    return SessionState(
+        account=parent.account,
+        limit=parent.limit,
+        makers=parent.makers,
+        removed=parent.removed,
+        owed=bool(parent.removed),
+    )
+
+
+def with_stale(state: SessionState, digests: Iterable[str]) -> SessionState:
+    return replace(state, stale=tuple(dict.fromkeys((*digests, *state.stale)))[:_MAX_STALE])
 
 
 def known_summaries(state: SessionState, handoff: Handoff | None) -> tuple[Summary, ...]:

@@ -69,8 +69,7 @@ class Display:
     def annotate(
         self, flow: http.HTTPFlow, turn: Turn, message: WebSocketMessage | None = None
     ) -> None:
-        quotas = self._lifecycle.relay.quotas
-        quota = quotas.get(turn.account.id, turn.limit or turn.session.state.limit)
+        quota = self._lifecycle.relay.quota(turn)
         # The column is narrow, so what changes from row to row comes first.
         notes = [_brief(quota), turn.account.label, str(turn.session)]
         if turn.combo.accounts:

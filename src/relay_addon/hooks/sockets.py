@@ -39,6 +39,10 @@ class _Socket:
         self.abandoned = True
         abandon_server(self.flow)
 
+    def stop_resending(self) -> None:
+        if self.resending:
+            self.resending.cancel()
+
     def send(self, data: bytes) -> None:
         ctx.master.commands.call("inject.websocket", self.flow, True, data)
 
@@ -95,12 +99,12 @@ class Sockets:
                 socket, message
             )
         if socket.abandoned and message.from_client and not message.dropped:
+            socket.stop_resending()
             socket.send(_AGAIN)
 
     def websocket_end(self, flow: http.HTTPFlow) -> None:
-        socket = self._sockets.pop(flow.id, None)
-        if socket and socket.resending:
-            socket.resending.cancel()
+        if socket := self._sockets.pop(flow.id, None):
+            socket.stop_resending()
 
     error = websocket_end
 
@@ -179,9 +183,8 @@ class Sockets:
                 last_word = answer.body
             elif outcome == "pass":
                 document = load(answer.body)
-                last_word = _error(
-                    answer.status, dig(document, "error") or {"message": str(document)}
-                )
+                cause = dig(document, "error") or {"message": str(document)}
+                last_word = _error(answer.status, cause, answer.headers.get("retry-after", ""))
         socket.send(last_word)
 
 
@@ -196,12 +199,12 @@ def _hand_back(turn: Turn) -> bytes:
     return _AGAIN
 
 
-def _error(status: int, error: object) -> bytes:
-    headers = {"retry-after": "0"} if status == 503 else {}
+def _error(status: int, error: object, retry_after: str = "") -> bytes:
+    headers = {"retry-after": retry_after} if retry_after else {}
     return msgspec.json.encode(
         {"type": "error", "status": status, "error": error, "headers": headers}
     )
 
 
-_AGAIN = _error(503, flows.AGAIN)
+_AGAIN = _error(503, flows.AGAIN, "0")
 """Codex answers this with a new socket and the whole history."""

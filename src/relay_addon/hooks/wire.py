@@ -21,7 +21,7 @@ from mitmproxy.proxy.layers.http import _http1, _http2
 from mitmproxy.proxy.layers.http._base import ReceiveHttp
 from mitmproxy.proxy.layers.http._events import RequestHeaders, ResponseData
 from mitmproxy.websocket import WebSocketMessage
-from wsproto.events import BytesMessage, TextMessage
+from wsproto.events import BytesMessage, Ping, TextMessage
 from wsproto.frame_protocol import Opcode
 
 from relay_addon.protocols.reply import DELTA
@@ -189,6 +189,9 @@ class ModelSocketLayer(stock.WebsocketLayer):
     def _from_client(self, event: events.DataReceived) -> layer.CommandGenerator[None]:
         self.client_ws.receive_data(event.data)
         for piece in list(self.client_ws.events()):
+            if isinstance(piece, Ping) and self._abandoned:
+                yield self.client_ws.send2(piece.response())
+                continue
             if not isinstance(piece, TextMessage | BytesMessage):
                 self.client_ws._events.append(piece)
                 yield from super().relay_messages(events.DataReceived(event.connection, b""))

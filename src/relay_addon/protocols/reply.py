@@ -53,6 +53,7 @@ class Reply:
     def __init__(self) -> None:
         self.id = ""
         self.completed = False
+        self.is_cut_short = False
         self.items: list[Any] = []
         """Those that are finished."""
         self._text: list[str] = []
@@ -63,6 +64,7 @@ class Reply:
         if kind == "response.output_item.done":
             self.items.append(dig(event, "item"))
         elif kind in ("response.completed", "response.incomplete", "response.done"):
+            self.is_cut_short = kind == "response.incomplete"
             self._complete(dig(event, "response"))
         elif not kind and dig(event, "output") is not None:
             self._complete(event)

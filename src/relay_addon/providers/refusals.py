@@ -17,7 +17,7 @@ _LOGIN_CODES = {
 
 
 class Refusal(NamedTuple):
-    kind: Literal["limit", "encrypted", "login", "other"]
+    kind: Literal["limit", "encrypted", "login", "model", "other"]
     message: str
     resets_at: float | None = None
     headers: Headers = {}  # noqa: RUF012 (never changed)
@@ -40,6 +40,8 @@ def refusal_in_response(status: int, headers: Headers, document: object, now: fl
         return Refusal("encrypted", message)
     if status == 401 or names & _LOGIN_CODES:
         return Refusal("login", message)
+    if names & {"usage_not_included", "model_not_found"} or "model is not supported" in message:
+        return Refusal("model", message)
     return Refusal("other", message)
 
 

@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from relay_addon.handoff.quota import PLAN, RECHECK, Quota
+from relay_addon.handoff.quota import RECHECK, Quota
 from relay_addon.providers.base import Account
 from relay_addon.routing.logins import Logins, Member
 from relay_addon.settings import CLIENT, Combo
 
 _PATIENCE = 3
-"""Seconds that a turn waits to learn an account's quota."""
+"""Seconds that a turn waits in all to learn its accounts' quota."""
+_LEAST_PATIENCE = 0.1
+_UNFIT_FOR = 10 * 60
 
 
 class Route(NamedTuple):
@@ -24,7 +26,8 @@ class Route(NamedTuple):
 
 
 class Meter(Protocol):
-    def get(self, account_id: str, limit: str) -> Quota: ...
+    def get(self, account_id: str) -> Quota: ...
+    def drawn_on(self, account_id: str, model: str) -> Quota: ...
     async def fetch(self, account: Account, host: str) -> bool: ...
 
 
@@ -44,6 +47,11 @@ class Router:
         self._logins = logins
         self._meter = meter
         self._clock = clock
+        self._unfit_until: dict[tuple[str, str], float] = {}
+
+    def unfit(self, account: Account, model: str) -> None:
+        """The account's plan lacks this model, so it is passed over for a while."""
+        self._unfit_until[account.id, model] = self._clock() + _UNFIT_FOR
 
     async def members(self, home: Path, combo: Combo, client: Account) -> list[Member]:
         def read() -> list[Member | None]:
@@ -59,43 +67,48 @@ class Router:
         return [m for m in found.values() if m.account.provider.bills_per_token or not keys_only]
 
     async def choose(
-        self, members: Sequence[Member], client: Account, host: str, limit: str
+        self, members: Sequence[Member], client: Account, host: str, model: str
     ) -> Route:
         """The first of `members` that has quota left."""
+        deadline = asyncio.get_running_loop().time() + _PATIENCE
         for candidate in members:
+            if self._clock() < self._unfit_until.get((candidate.account.id, model), 0):
+                continue
             # A spent login is not worth a refresh until its quota is due to be fetched again.
-            if self._spent(candidate, limit) and not self._is_old(candidate, limit):
+            if self._spent(candidate, model) and not self._is_old(candidate, model):
                 continue
             member = await self._logins.ready(candidate)
-            if member and not await self._measure(member, host, limit) and member.enrolment:
+            works = member and await self._measure(member, host, model, deadline)
+            if member and member.enrolment and not works:
                 self._logins.rejected(member)
                 if member := await self._logins.ready(member):
-                    await self._measure(member, host, limit)
-            if member and not self._spent(member, limit):
+                    await self._measure(member, host, model, deadline)
+            if member and not self._spent(member, model):
                 return Route(member)
         own = Member(client)
-        resets = (self._quota(member, limit).returns_at for member in (*members, own))
+        resets = (self._quota(member, model).returns_at for member in (*members, own))
         ahead = (reset for reset in resets if reset and reset > self._clock())
-        return Route(own, True, min(ahead, default=None), self._quota(own, limit).refused)
+        return Route(own, True, min(ahead, default=None), self._quota(own, model).refused)
 
-    async def _measure(self, member: Member, host: str, limit: str) -> bool:
+    async def _measure(self, member: Member, host: str, model: str, deadline: float) -> bool:
         """Renew an old reading where it matters. False if the provider rejects the token."""
         # A spent account may return early. An enrolled one at 100% would spend bought credits.
-        matters = member.enrolment or self._spent(member, limit)
-        if not matters or not self._is_old(member, limit):
+        matters = member.enrolment or self._spent(member, model)
+        if not matters or not self._is_old(member, model):
             return True
+        patience = max(deadline - asyncio.get_running_loop().time(), _LEAST_PATIENCE)
         try:
-            return await asyncio.wait_for(self._meter.fetch(member.account, host), _PATIENCE)
+            return await asyncio.wait_for(self._meter.fetch(member.account, host), patience)
         except TimeoutError:
             return True
 
-    def _quota(self, member: Member, limit: str) -> Quota:
+    def _quota(self, member: Member, model: str) -> Quota:
         """An account that lacks a model's own allowance draws on its plan."""
-        own = self._meter.get(member.account.id, limit)
-        return own if own.windows or own.refused else self._meter.get(member.account.id, PLAN)
+        own = self._meter.drawn_on(member.account.id, model)
+        return own if own.windows or own.refused else self._meter.get(member.account.id)
 
-    def _spent(self, member: Member, limit: str) -> bool:
-        return self._quota(member, limit).spent(self._clock())
+    def _spent(self, member: Member, model: str) -> bool:
+        return self._quota(member, model).spent(self._clock())
 
-    def _is_old(self, member: Member, limit: str) -> bool:
-        return self._clock() - self._quota(member, limit).read_at >= RECHECK
+    def _is_old(self, member: Member, model: str) -> bool:
+        return self._clock() - self._quota(member, model).read_at >= RECHECK
