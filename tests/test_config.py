@@ -45,7 +45,12 @@ def test_the_file_reads_the_same_however_it_was_saved(load, content):
         ("relay_combos: [work]", "must map names to combos"),
         ("relay_home: 5", "must be a path"),
         ("relay_model: 2027-13-45", "not valid YAML"),
-        (TEXT.encode("cp1252"), "not valid YAML"),
+        (TEXT.encode("cp1252"), "not plain text in UTF-8"),
+        ("relay_mode: standard\nrelay_ttl:5h\n", "line 2 is not valid YAML: put a space after"),
+        ("relay_ttl:\xa05h\nrelay_mode: standard", "line 1 is not valid YAML: a no-break space"),
+        ("threshold: 80%", "Did you mean relay_threshold?"),
+        ("relay_combos:\n  work: [client]", "after 'accounts:'"),
+        ("relay_home: $NO_SUCH_NAME/relay", "a variable that does not exist"),
         ("a: " + "[" * 5000, "not valid YAML"),
         ("#" * 300_000, "larger than 256 KB"),
     ],
@@ -74,3 +79,14 @@ def test_the_shipped_file_shows_every_option_and_its_examples_are_valid(load):
     assert load(shipped).combos["default"].settings == parse_settings({})
     config = load(re.sub(r"(?m)^# (?=relay_\w+:|  )", "", shipped))
     assert config.conf.values.keys() == set(KEYS) - {"relay_conf"}
+
+
+def test_a_variable_in_a_path_is_expanded(load, tmp_path, monkeypatch):
+    monkeypatch.setenv("PLACE", str(tmp_path))
+    assert load("relay_home: $PLACE/data").home == tmp_path / "data"
+
+
+def test_a_file_is_no_home(load, tmp_path):
+    (tmp_path / "notes.txt").write_text("Buy milk.")
+    with pytest.raises(SettingError, match="notes.txt, but that is a file"):
+        load("relay_home: notes.txt")

@@ -1,8 +1,9 @@
 """`mitm.conf`: where it is, what it says, and the configuration that results."""
 
 import importlib.util
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.reader import ReaderError
 
 from relay_addon.home import default_home
 from relay_addon.settings import (
@@ -32,6 +34,10 @@ PLACES = {
 }
 KEYS = (*OPTIONS, *PLACES, "relay_combos")
 MAX_SIZE = 256 * 1024
+# One file serves mitmdump and mitmweb, and each lacks some options of the other.
+_OF_ONE_TOOL = re.compile(
+    r"(web|console|view|dumper|intercept)_\w+|intercept|flow_detail|keepserving|termlog_verbosity"
+)
 
 _above_source = Path(__file__).parents[2]
 CHECKOUT = _above_source if (_above_source / "relay_addon").is_file() else None
@@ -91,9 +97,8 @@ def read_conf(path: Path | None) -> Conf:
     except OSError as error:
         raise SettingError(f"{path} cannot be read: {error.strerror}.") from None
     except (YAMLError, RecursionError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = f" line {mark.line + 1}" if mark else ""
-        cause = getattr(error, "problem", None) or " ".join(str(error).split())
+        number, cause = _fault(error, content)
+        line = f" line {number}" if number else ""
         raise SettingError(f"{path}{line} is not valid YAML: {shown(cause)}.") from None
     if document is None:
         return Conf(path)
@@ -106,6 +111,25 @@ def read_conf(path: Path | None) -> Conf:
         with conf.at(key):
             _check(key, value)
     return conf
+
+
+def _fault(error: Exception, content: bytes) -> tuple[int | None, str]:
+    """The line and the cause. For the commonest slips, the parser names a later line."""
+    cause = getattr(error, "problem", None) or " ".join(str(error).split())
+    if isinstance(error, ReaderError):
+        return None, "it is not plain text in UTF-8; save it as that"
+    if slip := re.search(rb"(?m)^[ \t]*\w+:(?:(\xc2\xa0)|\S)", content):
+        advice = "a no-break space follows the colon" if slip[1] else "put a space after the colon"
+        return content.count(b"\n", 0, slip.start()) + 1, advice
+    mark = getattr(error, "problem_mark", None)
+    return mark and mark.line + 1, cause
+
+
+def check_keys(conf: Conf, of_mitmproxy: Collection[str]) -> None:
+    for name in conf.values:
+        if name not in (*KEYS, *of_mitmproxy) and not _OF_ONE_TOOL.fullmatch(name):
+            with conf.at(name):
+                raise SettingError(unknown_key(name, [*of_mitmproxy, *KEYS]))
 
 
 def _check(key: str, value: object) -> None:
@@ -128,7 +152,8 @@ def file_options(conf: Conf) -> dict[str, Any]:
     options = {key: value for key, value in conf.values.items() if key in (*OPTIONS, *PLACES)}
     for key in PLACES.keys() & options.keys():
         if conf.path and "://" not in options[key]:
-            options[key] = str(_path(options[key], conf.path.parent))
+            with conf.at(key):
+                options[key] = str(_path(options[key], conf.path.parent))
     return options
 
 
@@ -140,6 +165,8 @@ def make_config(conf: Conf, given: Mapping[str, Any]) -> Config:
         for name, spec in conf.values.get("relay_combos", {}).items():
             combos[str(name)] = parse_combo(name, spec, values)
     home = _home(values)
+    if home.is_file():
+        raise SettingError(f"relay_home is {home}, but that is a file and not a folder.")
     return Config(conf, home, _database(values.get("relay_db") or str(home / "relay.db")), combos)
 
 
@@ -148,7 +175,10 @@ def _home(values: Mapping[str, Any]) -> Path:
 
 
 def _path(text: str, base: Path) -> Path:
-    return (base / Path(text).expanduser()).absolute()
+    expanded = os.path.expanduser(os.path.expandvars(text))
+    if expanded.startswith(("~", "$")):
+        raise SettingError(f"{text} starts with a user or a variable that does not exist.")
+    return (base / expanded).absolute()
 
 
 def _database(text: str) -> str:

@@ -152,6 +152,8 @@ def parse_combo(name: object, spec: object, defaults: Mapping[str, object]) -> C
             raise SettingError("that name is taken by the combo that uses the client's own token.")
         if not NAME.fullmatch(str(name)):
             raise SettingError(f"that name cannot go in a proxy URL. {NAME_RULE}")
+        if isinstance(spec, list):
+            raise SettingError("its list goes on a line of its own, after 'accounts:'.")
         spec = spec if isinstance(spec, Mapping) else {}
         for key in spec:
             if key != "accounts" and key not in OPTIONS:
@@ -174,6 +176,7 @@ def is_ours(key: str) -> bool:
     return (
         key.lower().startswith("relay")
         or key in _OMNIROUTE
+        or (key != "mode" and f"relay_{key}" in (*OPTIONS, "relay_combos"))
         or bool(difflib.get_close_matches(key.lower(), OPTIONS, cutoff=0.8))
     )
 

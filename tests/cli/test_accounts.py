@@ -45,6 +45,8 @@ def test_add_list_and_remove_while_a_combo_already_names_them(user, backend):
         ("add a --codex-home user/.codex", "", "active Codex home"),
         ("add c --codex-home keyring", "", "no auth.json"),
         ("add api --api-key-stdin", " \n", "empty"),
+        ("add api --api-key-stdin", f"OPENAI_API_KEY={KEY}", "key alone"),
+        ("add api --api-key-stdin", f'"{KEY}"', "key alone"),
         ("add api --api-key-stdin", "x" * 5000, "no API key"),
         (f"add api --api-key-stdin {KEY}", "", "extra argument"),
         ("add api --api-key-stdin --codex-home c", KEY, "not both"),

@@ -28,6 +28,7 @@ def test_help_lists_every_command_and_version_is_the_packages(user):
         (["exec", "--combo", "nope", "--", "true"], "no combo named nope"),
         (["env", "--shell", "csh"], "csh"),
         (["run", "--mode"], "--mode"),
+        (["run", "--set", "relay_threshold", "80"], "relay_threshold=VALUE"),
     ],
 )
 def test_a_mistake_gets_one_line(user, arguments, cause):

@@ -99,3 +99,8 @@ def test_enrolled_logins(user, backend):
     assert "now holds another account" in problems(user)
     (folder / "auth.json").unlink()
     assert "no auth.json" in problems(user)
+
+
+def test_a_misspelt_option_of_mitmproxy(user):
+    user.configure("listen_prot: 8095")
+    assert "Did you mean listen_port?" in problems(user)

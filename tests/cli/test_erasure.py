@@ -90,3 +90,11 @@ def test_a_terminal_is_asked_first(user, answer, left):
     os.close(ours)
     os.close(theirs)
     assert len(user.json("status")["sessions"]) == left
+
+
+def test_a_file_that_never_was_a_store_is_left_alone(user):
+    (notes := user.folder / "notes.txt").write_text("Buy milk.\n" * 200)
+    user.configure(f"relay_db: {notes}")
+    assert "not a database" in refusal(user("forget", "--all"))
+    assert user("exec", "--", "true").returncode == 0
+    assert notes.read_text() == "Buy milk.\n" * 200

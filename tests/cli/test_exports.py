@@ -87,3 +87,8 @@ def test_eval_takes_any_path_as_text_and_unset_undoes_it(user, shell):
 def test_unset_leaves_what_is_the_users_own(user):
     done = user("env", "--unset", "--shell", "fish", env={"NO_PROXY": f"intranet,{LOOPBACK}"})
     assert done.stdout == "set -e HTTPS_PROXY CODEX_CA_CERTIFICATE\n"
+
+
+def test_unset_works_with_a_broken_file(user):
+    user.configure("relay_treshold: 80")
+    assert user("env", "--unset", "--shell", "bash").stdout.startswith("unset HTTPS_PROXY")

@@ -31,7 +31,7 @@ def test_it_listens_on_loopback_only(start_relay, web):
 
 def test_the_user_may_choose_the_address_in_the_file(make_relay):
     port = free_port()
-    relay = make_relay(conf=f"listen_host: 127.0.0.2\nlisten_port: {port}", listen_port=[])
+    relay = make_relay(conf=f"listen_host: 127.0.0.2\nlisten_port: '{port}'", listen_port=[])
     assert addresses(relay.start()) == {("127.0.0.2", port)}
 
 

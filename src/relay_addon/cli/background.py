@@ -81,4 +81,5 @@ def _spawn(config: Config, log: Path) -> subprocess.Popen[bytes]:
 def _cause(log: bytes) -> str:
     lines = re.sub(r"(?m)^(\[[\d:.]+\] |context-relay: )", "", log.decode(errors="replace"))
     told = [line for line in lines.splitlines() if line and not _ROUTINE.search(line)]
-    return told[-1].rstrip(".") + "." if told else "it gave no reason."
+    cause = told[-1].removeprefix("Context Relay cannot start: ") if told else "it gave no reason"
+    return cause if cause.endswith((".", "?")) else f"{cause}."

@@ -1,5 +1,6 @@
 """`doctor`: each check of the set-up, with its fix. It changes nothing and asks no provider."""
 
+import asyncio
 import os
 import platform
 import shlex
@@ -20,7 +21,7 @@ from relay_addon.cli.stored import open_store
 from relay_addon.cli.upstream import Proxy, proxy_in, upstream_proxy, usable_proxy_in
 from relay_addon.cli.variables import covers_provider, direct_hosts
 from relay_addon.cli.whereabouts import Whereabouts, listening, locate, planned_relay
-from relay_addon.config import Conf, make_config
+from relay_addon.config import KEYS, Conf, check_keys, make_config
 from relay_addon.escapes import one_line
 from relay_addon.home import combo_secret
 from relay_addon.presence import LOOPBACK, live_relay, live_relays
@@ -91,7 +92,18 @@ def _mitmproxy(_: Whereabouts) -> Iterator[Finding]:
 def _config(_: Whereabouts) -> Iterator[Finding]:
     config = locate().config
     enrolment.check_combos(config.home, config.combos)
+    # Another script may declare options of its own.
+    if config.conf.values.keys() - KEYS and "scripts" not in config.conf.values:
+        check_keys(config.conf, asyncio.run(_mitmproxy_options()))
     yield Finding(OK, str(config.conf.path or f"the defaults; no mitm.conf in {config.home}"))
+
+
+async def _mitmproxy_options() -> set[str]:
+    from mitmproxy import addons, master, options
+
+    proxy = master.Master(options.Options())
+    proxy.addons.add(*addons.default_addons())
+    return proxy.options.keys()
 
 
 def _port(where: Whereabouts) -> Iterator[Finding]:

@@ -11,7 +11,9 @@ from relay_addon.cli.screen import note
 from relay_addon.cli.variables import CA_VARIABLES, client_variables, direct_hosts
 from relay_addon.cli.whereabouts import locate
 from relay_addon.config import load_config
+from relay_addon.home import default_home
 from relay_addon.presence import LOOPBACK
+from relay_addon.settings import SettingError
 
 
 def quoted(value: str) -> str:
@@ -31,13 +33,18 @@ def show_exports(combo: str | None, all_clients: bool) -> None:
     for name, value in client_variables(config.home, relay, combo, all_clients, os.environ).items():
         click.echo(os.fsencode(f"export {name}={quoted(value)}"))
     if not running:
-        note("No relay is running yet. Start it with: context-relay run")
+        has_proxy = os.environ.get("HTTPS_PROXY") or os.environ.get("https_proxy")
+        where = " in a shell that still has your own HTTPS_PROXY," if has_proxy else ""
+        note(f"No relay is running yet. Start it{where} with: context-relay run")
     elif relay.for_exec:
         note("This relay stops when `exec` ends. For one that stays: context-relay run")
 
 
 def show_unsets(shell: str | None) -> None:
-    home = load_config().home
+    try:
+        home = load_config().home
+    except SettingError:  # This is the way out of a shell whose relay cannot start.
+        home = default_home()
     names = ["HTTPS_PROXY", "CODEX_CA_CERTIFICATE"]
     names += [name for name in CA_VARIABLES if is_relays(home, os.environ.get(name))]
     if "https_proxy" in os.environ and os.environ["https_proxy"] == os.environ.get("HTTPS_PROXY"):

@@ -41,6 +41,9 @@ def _given(flags: Sequence[str]) -> dict[str, Any]:
         found = vars(parser.parse_known_args(flags)[0])
     except argparse.ArgumentError as error:
         raise click.UsageError(str(error)) from None
+    for setting in found["set"]:
+        if setting.startswith("relay_") and "=" not in setting:
+            raise click.UsageError(f"Write it as one word: --set {setting}=VALUE")
     given: dict[str, Any] = dict(setting.partition("=")[::2] for setting in found.pop("set"))
     for path in Path(given.get("confdir") or DEFAULT_CONFDIR).expanduser().glob("config.y*ml"):
         given |= optmanager.parse(path.read_text("utf-8"))

@@ -12,7 +12,7 @@ from mitmproxy import connection, ctx, exceptions
 from mitmproxy.addonmanager import Loader
 
 from relay_addon import journal
-from relay_addon.config import Conf
+from relay_addon.config import Conf, check_keys
 from relay_addon.engine.relay import Relay
 from relay_addon.home import make_private
 from relay_addon.hooks import options
@@ -88,7 +88,7 @@ class Lifecycle:
             ctx.master.shutdown()
             return
         try:
-            options.check_leftovers(self._conf)
+            check_keys(self._conf, ctx.options.keys())  # All scripts have declared theirs by now.
         except SettingError as error:
             self.ready = self._starting is not None
             self._refuse(error)

@@ -1,6 +1,5 @@
 """The relay's options in mitmproxy, and mitm.conf's values for mitmproxy's own."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Optional
@@ -33,10 +32,6 @@ WATCHED = {
     "ssl_verify_upstream_trusted_ca",
     "ssl_verify_upstream_trusted_confdir",
 }
-# One file serves mitmdump and mitmweb, and each lacks some options of the other.
-_OF_ANOTHER_TOOL = re.compile(
-    r"(web|console|view|dumper|intercept)_\w+|intercept|flow_detail|keepserving|termlog_verbosity"
-)
 
 
 def declare(loader: Loader) -> None:
@@ -81,6 +76,8 @@ def _set(name: str, value: Any) -> None:
     elif name in OURS:
         value = "off" if value is False else str(value)
     option = dict(ctx.options.items()).get(name)
+    if option and option.typespec in (int, Optional[int]) and str(value).isdecimal():  # noqa: UP045
+        value = int(value)
     if option and option.choices and value not in option.choices:  # mitmproxy checks only flags.
         allowed = " or ".join(option.choices)
         raise SettingError(f"{name} is {shown(value)}, but it must be {allowed}.")
@@ -89,14 +86,6 @@ def _set(name: str, value: Any) -> None:
     except (exceptions.OptionsError, TypeError) as error:
         quoted = "" if "auth" in name or "pass" in name else f" is {shown(value)}, but it"
         raise SettingError(f"{name}{quoted} cannot be used: {shown(error)}") from None
-
-
-def check_leftovers(conf: Conf) -> None:
-    """For once all scripts have declared their options."""
-    for name in conf.values.keys() & ctx.options.deferred.keys():
-        if not _OF_ANOTHER_TOOL.fullmatch(name):
-            with conf.at(name):
-                raise SettingError(unknown_key(name, [*ctx.options.keys(), *KEYS]))
 
 
 def apply_defaults() -> None:

@@ -128,6 +128,8 @@ def add_key(home: Path, name: str, key: str, model: str = "") -> Enrolment:
         raise EnrolmentError("The API key is empty.")
     if not _HEADER_SAFE.fullmatch(key):
         raise EnrolmentError("The API key holds a space, a line break or a non-ASCII character.")
+    if re.match(r"""["']|\w*_KEY=""", key):
+        raise EnrolmentError("Give the API key alone, with no quotes and no NAME= before it.")
     account = OPENAI.account(key)
     return _add(home, Enrolment(name, account.id, account.label, api_key=key, model=model))
 

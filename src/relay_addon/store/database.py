@@ -18,6 +18,7 @@ from relay_addon.store.models import TABLES
 logging.getLogger("peewee").setLevel(logging.INFO)
 
 _COMPANIONS = ("-shm", "-wal")
+_SUFFIXES = (".db", ".sqlite", ".sqlite3")
 _FAILURES = (
     peewee.PeeweeException,
     sqlite3.Error,
@@ -38,7 +39,9 @@ class StoreError(Exception):
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         # SQLite does not check its texts, so it is Python that finds a garbled one.
         garbled = isinstance(error, UnicodeDecodeError) or "Could not decode to UTF-8" in str(error)
-        self.damaged = garbled or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+        # A damaged store is set aside and later deleted, which a mistyped path must not lead to.
+        headless = code == sqlite3.SQLITE_NOTADB and location.endswith(_SUFFIXES)
+        self.damaged = garbled or headless or code == sqlite3.SQLITE_CORRUPT
 
 
 class Connection:
