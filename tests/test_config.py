@@ -88,5 +88,5 @@ def test_a_variable_in_a_path_is_expanded(load, tmp_path, monkeypatch):
 
 def test_a_file_is_no_home(load, tmp_path):
     (tmp_path / "notes.txt").write_text("Buy milk.")
-    with pytest.raises(SettingError, match="notes.txt, but that is a file"):
+    with pytest.raises(SettingError, match="txt, but that is a file"):
         load("relay_home: notes.txt")

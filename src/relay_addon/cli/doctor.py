@@ -103,7 +103,7 @@ async def _mitmproxy_options() -> set[str]:
 
     proxy = master.Master(options.Options())
     proxy.addons.add(*addons.default_addons())
-    return proxy.options.keys()
+    return set(proxy.options.keys())
 
 
 def _port(where: Whereabouts) -> Iterator[Finding]:
