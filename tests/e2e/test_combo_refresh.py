@@ -21,10 +21,10 @@ def saved_token(relay, account):
     return json.loads(auth_file(relay, account).read_text())["tokens"]["refresh_token"]
 
 
-def test_two_relays_and_six_requests_make_one_refresh(backend, trio, make_relay, client):
+def test_two_relays_and_six_requests_make_one_refresh(backend, trio, make_relay, client, clock):
     a, b, _ = trio
     b.issue_tokens(lifetime=-1)
-    first = start_combo(make_relay, [b])
+    first = start_combo(make_relay, [b], script=clock.script)
     second = start_combo(make_relay, [b], home=first.home)
     before = auth_file(first, b).stat()
     gate = backend.on_refresh = Gate()
@@ -53,6 +53,7 @@ def test_two_relays_and_six_requests_make_one_refresh(backend, trio, make_relay,
     assert file.stat().st_ino != before.st_ino, "it was rewritten in place"
 
     # The next refresh is under way when the relay is told to stop.
+    clock.advance(600)  # A token that is refused right after its refresh would be given up.
     b.expire()
     gate = backend.on_refresh = Gate()
     with ThreadPoolExecutor(1) as pool:
