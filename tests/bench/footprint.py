@@ -1,5 +1,6 @@
 """Start-up and memory, each of a process that has just been started on the home it had before."""
 
+import asyncio
 import time
 
 from tests.bench.cases import Case
@@ -27,6 +28,7 @@ async def memory(target):
     idle = target.megabytes("VmRSS")
     async with Round(target, Case("HTTP/1", "4 MB")) as round:
         await round.timed(round.side_by_side(await round.warm(32), 1), "calm")
-        # The sessions are still open, as a user's would be.
+        # Time for a collector to act. The sessions are still open, as a user's would be.
+        await asyncio.sleep(3)
         after, peak = target.megabytes("VmRSS"), target.megabytes("VmHWM")
     return {IDLE: {MEMORY: idle}, AFTER: {MEMORY: after}, PEAK: {MEMORY: peak}}

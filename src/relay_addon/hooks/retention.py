@@ -1,6 +1,8 @@
 """Lets go of old bodies and frames, which mitmproxy would keep for as long as it runs."""
 
 import asyncio
+import ctypes
+import sys
 from collections import deque
 
 from mitmproxy import ctx, http
@@ -13,6 +15,7 @@ _MAX_FLOWS = 2000
 _MAX_BYTES = 32 * 2**20
 _MAX_MESSAGES = 100
 _MAX_MESSAGE_BYTES = 2**20
+_WORTH_RETURNING = 32 * 2**20
 
 
 class Retention:
@@ -20,6 +23,7 @@ class Retention:
         self._listed: deque[http.HTTPFlow] = deque()
         self._with_bodies: deque[tuple[http.HTTPFlow, int]] = deque()
         self._bytes = 0
+        self._passed = 0
 
     def response(self, flow: http.HTTPFlow) -> None:
         if not flow.websocket:
@@ -43,12 +47,15 @@ class Retention:
     def finished(self, flow: http.HTTPFlow) -> None:
         with journal.contained("A flow was kept"):
             view = ctx.master.addons.get("view")
-            if view is None:
-                return _empty(flow)
             messages = flow.websocket.messages if flow.websocket else ()
             size = sum(len(message.content) for message in messages) + sum(
                 len(part.raw_content or b"") for part in (flow.request, flow.response) if part
             )
+            if self._passed < _WORTH_RETURNING <= self._passed + size:
+                asyncio.get_running_loop().call_later(1, self._return_memory)
+            self._passed += size
+            if view is None:
+                return _empty(flow)
             self._listed.append(flow)
             self._with_bodies.append((flow, size))
             self._bytes += size
@@ -60,6 +67,12 @@ class Retention:
             if len(self._listed) > _MAX_FLOWS:
                 view.remove([self._listed.popleft()])
         return None
+
+    def _return_memory(self) -> None:
+        """glibc keeps what large bodies have freed, so the process would stay at its peak."""
+        self._passed = 0
+        if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            asyncio.get_running_loop().run_in_executor(None, trim, 0)
 
 
 def _trim(flow: http.HTTPFlow) -> None:

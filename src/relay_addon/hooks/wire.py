@@ -1,8 +1,8 @@
 """The one module that reaches below mitmproxy's public API, to just above the wire.
 
 For speed, it joins the body chunks of one read, lets a model socket's delta events pass without
-hooks, and compresses large messages off the event loop. Since it sees a request after every hook,
-it also puts in an enrolled credential, which thus is never part of a flow.
+hooks, compresses large messages off the event loop and encrypts them in pieces. Since it sees a
+request after every hook, it also puts in an enrolled credential, which thus is never in a flow.
 """
 
 import asyncio
@@ -28,6 +28,7 @@ from relay_addon.protocols.reply import DELTA
 
 _DELTA = re.compile(DELTA)
 _LARGE = 64 * 1024
+_PIECE = 128 * 1024
 _FIN, _COMPRESSED, _CONTROL = 0x80, 0x40, 0x08
 _STOCK_LAYER = stock.WebsocketLayer
 
@@ -62,10 +63,18 @@ class _Upstream(layer.Layer):
                 yield _joined(held)
             if type(data) is ResponseData:
                 held.append(data)
+            elif type(command) is commands.SendData and len(command.data) > _PIECE:
+                yield from _in_pieces(command)
             else:
                 yield command
         if held:
             yield _joined(held)
+
+
+def _in_pieces(command: commands.SendData) -> Iterator[commands.SendData]:
+    """OpenSSL's buffer would grow to a whole body, and stay so while the connection lasts."""
+    for start in range(0, len(command.data), _PIECE):
+        yield commands.SendData(command.connection, command.data[start : start + _PIECE])
 
 
 def _joined(held: list[ResponseData]) -> ReceiveHttp:
@@ -231,7 +240,8 @@ class ModelSocketLayer(stock.WebsocketLayer):
             yield RelayOffLoopHook(pack)
         else:
             pack()
-        yield from packed
+        for command in packed:
+            yield from _in_pieces(command)
 
 
 class Wire:
