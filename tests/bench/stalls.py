@@ -73,7 +73,8 @@ async def measure(target, beside):
                 await asyncio.sleep(0.3)
             end = time.perf_counter()
 
-        requests = target.provider.drain()
+        # An idle peer may make a call of its own meanwhile, with no login.
+        requests = [r for r in target.provider.drain() if r.kind == "turn"]
         check(watched, [r for r in requests if r.account.name == watchers[0].account.name])
         if work:
             own = [r for r in requests if r.account.name != watchers[0].account.name]
