@@ -38,7 +38,7 @@ def read_records(lines):
         try:
             record = json.loads(line)
             records[number] = record["type"], dict(record["payload"])
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             continue
     return records
 

@@ -7,12 +7,12 @@ import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+lazy from importlib.metadata import PackageNotFoundError, version
+
+lazy import httpx
 
 from relay_addon import journal
-
-if TYPE_CHECKING:
-    import httpx
 
 # Their debug records hold headers, and mitmweb shows debug records.
 for _name in ("httpx", "httpcore", "filelock"):
@@ -41,19 +41,19 @@ class Answer(NamedTuple):
     body: bytes
 
 
+# An alias, because a NamedTuple reads its annotations at once, which would import httpx.
+type _Transport = httpx.AsyncHTTPTransport
+
+
 class _Transports(NamedTuple):
     """Bare transports: a client would share one cookie jar among accounts, and obey HTTPS_PROXY."""
 
-    remote: "httpx.AsyncHTTPTransport"
-    local: "httpx.AsyncHTTPTransport"
+    remote: _Transport
+    local: _Transport
     user_agent: str
 
 
 def _open(network: Network) -> _Transports:
-    from importlib.metadata import PackageNotFoundError, version
-
-    import httpx
-
     if network.ca_file or network.ca_folder:
         trust = ssl.create_default_context(cafile=network.ca_file, capath=network.ca_folder)
         # As lenient as mitmproxy: many company CAs fail Python's strict checks.
@@ -101,11 +101,9 @@ class Upstream:
     @asynccontextmanager
     async def stream(
         self, url: str, headers: Mapping[str, str], body: bytes | None, timeout: float
-    ) -> AsyncIterator["httpx.Response"]:
+    ) -> AsyncIterator[httpx.Response]:
         """GET, or POST if there is a body. `timeout` covers the whole call."""
         transports = await self._transports()
-        import httpx
-
         try:
             fields = {"user-agent": transports.user_agent, **headers, "accept-encoding": "identity"}
             request = httpx.Request(
@@ -137,7 +135,7 @@ class Upstream:
             return await read_answer(response)
 
 
-async def read_answer(response: "httpx.Response", limit: int = _MAX_ANSWER) -> Answer:
+async def read_answer(response: httpx.Response, limit: int = _MAX_ANSWER) -> Answer:
     if response.headers.get("content-encoding", "identity").lower() != "identity":
         # One small chunk could unpack to far more than the limit.
         raise CallError("the answer is compressed, although the relay asked that it not be")

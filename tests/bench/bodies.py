@@ -117,9 +117,9 @@ def turn_metadata(thread, kind):
 
 def headers(thread):
     return {
-        "user-agent": "codex_exec/0.177.4",
+        "user-agent": "codex_exec/0.182.0",
         "originator": "codex_exec",
-        "version": "0.177.4",
+        "version": "0.182.0",
         "session-id": thread,
         "thread-id": thread,
         "x-client-request-id": thread,

@@ -13,7 +13,7 @@ from tests.kit.rules import decode, zstd
 
 @dataclass
 class Turn:
-    session: "Session"
+    session: Session
     items: list
     body: bytes
     packed: bytes

@@ -62,7 +62,7 @@ class Round(AsyncExitStack):
         ]
 
         async def work():
-            played = await asyncio.gather(*map(Session.play, sessions, plans))
+            played = await asyncio.gather(*map(Session.play, sessions, plans, strict=True))
             return [turn for turns in played for turn in turns]
 
         return work()

@@ -32,6 +32,11 @@ def test_a_new_set_up_is_well_and_stays_untouched(user):
     assert [path.name for path in user.home.iterdir()] == ["mitm.conf"]
 
 
+def test_a_python_without_zstd(user):
+    (user.folder / "sitecustomize.py").write_text("import sys; sys.modules['_zstd'] = None")
+    assert re.fullmatch("Python: .* without zstd.*", problems(user, PYTHONPATH=user.folder))
+
+
 def test_another_mitmproxy(user):
     info = user.folder / "other" / "mitmproxy-11.0.0.dist-info"
     info.mkdir(parents=True)

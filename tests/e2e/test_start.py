@@ -1,5 +1,6 @@
 """The relay starts as it was configured, or not at all."""
 
+import runpy
 import shutil
 import socket
 import subprocess
@@ -91,6 +92,15 @@ def test_a_mitmproxy_without_the_libraries_says_what_to_run(make_relay, tmp_path
     relay = make_relay(env={"PYTHONPATH": str(tmp_path)})
     assert relay.spawn().wait_for_exit() == 1
     assert f"Run this instead: {ROOT / 'scripts' / 'run'}" in relay.log
+
+
+def test_a_mitmproxy_on_an_older_python_says_what_to_run(monkeypatch, caplog):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", sys.path.copy())
+        patch.setattr(sys, "version_info", (3, 14, 0))
+        assert "addons" not in runpy.run_path(ROOT / "relay_addon")
+    assert "older than 3.15" in caplog.text
+    assert f"Run this instead: {ROOT / 'scripts' / 'run'}" in caplog.text
 
 
 def test_mitmproxy_lists_the_options(make_relay):

@@ -305,7 +305,7 @@ class Client:
             self._warm = True
             try:
                 self._read("prewarm", [], self._frame("prewarm", []))
-            except (Refused, Broken, WebSocketException):
+            except Refused, Broken, WebSocketException:
                 self._hang_up()
                 self._open(kind)
 
@@ -385,9 +385,9 @@ class Client:
     def _headers(self, kind):
         return {
             **self._credentials,
-            "user-agent": "codex_exec/0.177.4 (synthetic)",
+            "user-agent": "codex_exec/0.182.0 (synthetic)",
             "originator": "codex_exec",
-            "version": "0.177.4",
+            "version": "0.182.0",
             "x-codex-routing-hint": f"model={self.model}",
             **dict.fromkeys(("session-id", "thread-id", "x-client-request-id"), self.thread_id),
             **self._turn_metadata(kind),

@@ -2,14 +2,9 @@
 
 import json
 import re
-import sys
+from compression import zstd
 
 from .answers import Status
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 CHATGPT_FIELDS = {
     *("model", "input", "instructions", "stream", "store", "tools", "tool_choice", "include"),
@@ -66,7 +61,7 @@ def decode(request):
         encoding = "identity"
     try:
         body = json.loads((zstd.decompress(data) if encoding == "zstd" else data).decode())
-    except (ValueError, RecursionError, zstd.ZstdError):
+    except ValueError, RecursionError, zstd.ZstdError:
         body = None
     require(request, isinstance(body, dict), "The body is not a JSON object")
     return body

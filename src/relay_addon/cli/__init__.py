@@ -7,6 +7,7 @@ import click
 
 from relay_addon.cli.commands import context_relay
 from relay_addon.cli.screen import note
+lazy from relay_addon.handoff.masking import mask
 
 
 def main() -> None:
@@ -19,8 +20,6 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.UsageError as error:
-        from relay_addon.handoff.masking import mask
-
         command = error.ctx.command_path if error.ctx else "context-relay"
         # click quotes a stray argument, which may be a key.
         told = mask(error.format_message())

@@ -15,6 +15,7 @@ from relay_addon.home import make_private
 from relay_addon.routing import enrolment
 from relay_addon.routing.enrolment import Enrolment, EnrolmentError
 from relay_addon.settings import CLIENT
+lazy from relay_addon.cli.tables import show_table
 
 _MAX_KEY = 4096
 
@@ -35,8 +36,6 @@ def add_account(name: str, codex_home: Path | None, key_on_stdin: bool, model: s
 
 
 def show_accounts() -> None:
-    from relay_addon.cli.tables import show_table
-
     def row(account: Enrolment) -> list[str]:
         key = f"API key, model {account.model}" if account.model else "API key"
         combos = ", ".join(_combos_with(config, account.name)) or "none"

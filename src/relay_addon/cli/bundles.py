@@ -3,6 +3,9 @@
 import hashlib
 import re
 from pathlib import Path
+lazy import ssl
+
+lazy import certifi
 
 from relay_addon.home import make_private, write_private
 from relay_addon.presence import CA_FILE
@@ -38,8 +41,4 @@ def is_relays(home: Path, path: str | None) -> bool:
 
 def roots() -> str:
     """The file of roots in use: `SSL_CERT_FILE`, else the system's, else certifi's."""
-    import ssl
-
-    import certifi
-
     return ssl.get_default_verify_paths().cafile or certifi.where()

@@ -56,7 +56,7 @@ def set_by_user(name: str) -> bool:
     """Whether the user's `config.toml` already gives Codex's commands this variable."""
     try:
         config = tomllib.loads((active_codex_home() / "config.toml").read_text("utf-8"))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
     return dig(config, "shell_environment_policy", "set", name) is not None
 

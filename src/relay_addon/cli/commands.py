@@ -1,4 +1,4 @@
-"""The commands and their flags. Each imports what it needs when it runs, to start quickly."""
+"""The commands and their flags. Imports are lazy, so that each loads only what it needs."""
 
 import sys
 from pathlib import Path
@@ -6,6 +6,14 @@ from pathlib import Path
 import click
 
 from relay_addon.cli import completion
+lazy from relay_addon.cli import erasure, exports
+lazy from relay_addon.cli.accounts import add_account, remove_account, show_accounts
+lazy from relay_addon.cli.doctor import examine
+lazy from relay_addon.cli.execution import execute
+lazy from relay_addon.cli.handoffs import show_handoffs
+lazy from relay_addon.cli.launch import run_relay
+lazy from relay_addon.cli.status import show_status
+lazy from relay_addon.preview import preview as block_of
 
 _combo = click.option(
     "--combo",
@@ -41,8 +49,6 @@ def run(web: bool, flags: tuple[str, ...]) -> None:
 
     An HTTPS_PROXY that is already set becomes its upstream proxy.
     """
-    from relay_addon.cli.launch import run_relay
-
     run_relay(flags, web)
 
 
@@ -60,8 +66,6 @@ def env(combo: str | None, all_clients: bool, unset: bool, shell: str | None) ->
 
     Use as: eval "$(context-relay env)"
     """
-    from relay_addon.cli import exports
-
     if unset:
         exports.show_unsets(shell)
     else:
@@ -73,8 +77,6 @@ def env(combo: str | None, all_clients: bool, unset: bool, shell: str | None) ->
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 def exec_(combo: str | None, command: tuple[str, ...]) -> None:
     """Run a command through the relay, starting one if needed."""
-    from relay_addon.cli.execution import execute
-
     if not command:
         raise click.UsageError("Name a command, as in: context-relay exec -- codex")
     sys.exit(execute(command, combo))
@@ -84,8 +86,6 @@ def exec_(combo: str | None, command: tuple[str, ...]) -> None:
 @_json
 def status(as_json: bool) -> None:
     """Show each account's quota, and the latest sessions."""
-    from relay_addon.cli.status import show_status
-
     show_status(as_json)
 
 
@@ -97,8 +97,6 @@ def handoffs(prefix: str | None, as_json: bool) -> None:
 
     ID is a session's id, or its start.
     """
-    from relay_addon.cli.handoffs import show_handoffs
-
     show_handoffs(prefix, as_json)
 
 
@@ -109,10 +107,8 @@ def preview(file: Path) -> None:
 
     FILE is a Codex rollout (.jsonl) or a request body (.json).
     """
-    from relay_addon.preview import preview
-
     # Bytes, so that it is the block exactly, whatever the locale. It holds no control character.
-    click.echo(preview(file).encode())
+    click.echo(block_of(file).encode())
 
 
 @context_relay.group()
@@ -135,8 +131,6 @@ def add(name: str, codex_home: Path | None, api_key_stdin: bool, model: str | No
 
     With neither flag, runs `codex login` in a new home.
     """
-    from relay_addon.cli.accounts import add_account
-
     if codex_home and api_key_stdin:
         raise click.UsageError("Give --codex-home or --api-key-stdin, not both")
     if model and not api_key_stdin:
@@ -147,8 +141,6 @@ def add(name: str, codex_home: Path | None, api_key_stdin: bool, model: str | No
 @accounts.command("list")
 def list_() -> None:
     """List the enrolled accounts."""
-    from relay_addon.cli.accounts import show_accounts
-
     show_accounts()
 
 
@@ -156,8 +148,6 @@ def list_() -> None:
 @click.argument("name", shell_complete=completion.accounts)
 def remove(name: str) -> None:
     """Remove an enrolled account."""
-    from relay_addon.cli.accounts import remove_account
-
     remove_account(name)
 
 
@@ -169,8 +159,6 @@ def forget(prefix: str | None, everything: bool) -> None:
 
     ID is a session's id, or its start. On a terminal, asks first.
     """
-    from relay_addon.cli import erasure
-
     if everything and prefix is None:
         erasure.forget_all()
     elif prefix and not everything:
@@ -182,6 +170,4 @@ def forget(prefix: str | None, everything: bool) -> None:
 @context_relay.command()
 def doctor() -> None:
     """Check the set-up, and say how to mend it."""
-    from relay_addon.cli.doctor import examine
-
     sys.exit(0 if examine() else 1)

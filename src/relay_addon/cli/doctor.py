@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from cryptography import x509
+lazy from mitmproxy import addons, master, options
 
 from relay_addon.cli.bundles import certificates
 from relay_addon.cli.codex import MEND_OVERRIDE, background_servers, overrides
@@ -32,7 +34,8 @@ from relay_addon.store import StoreError
 
 OK, NOTE, PROBLEM = "ok", "note", "PROBLEM"
 _USE_RELAY = 'Use `context-relay exec -- codex`, or run: eval "$(context-relay env)"'
-_REINSTALL = "Install Context Relay again, in an environment of its own with Python 3.12 or newer."
+_REINSTALL = "Install Context Relay again, in an environment of its own with Python 3.15 or newer."
+_REBUILD = "Install Context Relay again, with a Python that can `import compression.zstd`."
 
 
 class Finding(NamedTuple):
@@ -74,10 +77,12 @@ def _findings(check: Check, where: Whereabouts) -> Iterator[Finding]:
 
 
 def _python(_: Whereabouts) -> Iterator[Finding]:
-    if tuple(sys.version_info) >= (3, 12):
-        yield Finding(OK, f"{platform.python_version()}, {sys.executable}")
+    """An older Python cannot install this package, but a new one may be built without zstd."""
+    python = f"{platform.python_version()}, {sys.executable}"
+    if find_spec("_zstd"):
+        yield Finding(OK, python)
     else:
-        yield Finding(PROBLEM, f"{platform.python_version()} is too old.", _REINSTALL)
+        yield Finding(PROBLEM, f"{python} was built without zstd, which Codex sends.", _REBUILD)
 
 
 def _mitmproxy(_: Whereabouts) -> Iterator[Finding]:
@@ -99,8 +104,6 @@ def _config(_: Whereabouts) -> Iterator[Finding]:
 
 
 async def _mitmproxy_options() -> set[str]:
-    from mitmproxy import addons, master, options
-
     proxy = master.Master(options.Options())
     proxy.addons.add(*addons.default_addons())
     return set(proxy.options.keys())

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 import click
+lazy import psutil
+lazy from mitmproxy.certs import CertStore
 
 from relay_addon.cli.bundles import is_relays
 from relay_addon.cli.screen import note
@@ -27,8 +29,6 @@ def show_exports(combo: str | None, all_clients: bool) -> None:
     config, relay, running = locate()
     if not Path(relay.ca).exists() and (all_clients or "CODEX_CA_CERTIFICATE" in os.environ):
         # A bundle needs the CA now, and the relay will find it made.
-        from mitmproxy.certs import CertStore
-
         CertStore.from_store(Path(relay.ca).parent, "mitmproxy", 2048)
     for name, value in client_variables(config.home, relay, combo, all_clients, os.environ).items():
         click.echo(os.fsencode(f"export {name}={quoted(value)}"))
@@ -56,6 +56,4 @@ def show_unsets(shell: str | None) -> None:
 
 def _calling_shell() -> str:
     """The parent process, since `$SHELL` names only the login shell."""
-    import psutil
-
     return psutil.Process(os.getppid()).name()

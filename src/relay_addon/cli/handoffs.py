@@ -12,6 +12,8 @@ from relay_addon.cli.whereabouts import locate
 from relay_addon.escapes import one_line
 from relay_addon.handoff.records import Delivery, Handoff
 from relay_addon.store import Key, Store
+lazy from relay_addon.cli.tables import is_narrow, show_table
+lazy from relay_addon.pages import summary_sections
 
 
 class Entry(NamedTuple):
@@ -61,8 +63,6 @@ def _entries(store: Store, now: float, prefix: str, most: int | None) -> list[En
 
 
 def _show_list(entries: Sequence[Entry], accounts: Mapping[str, Account], now: float) -> None:
-    from relay_addon.cli.tables import is_narrow, show_table
-
     def row(entry: Entry) -> list[str]:
         route = _route(entry, accounts)
         text = entry.handoff.summary.summary if entry.handoff else "(the ledger alone)"
@@ -82,8 +82,6 @@ def _route(entry: Entry, accounts: Mapping[str, Account]) -> str:
 
 
 def _reading(entry: Entry, accounts: Mapping[str, Account], now: float) -> Iterator[str]:
-    from relay_addon.pages import summary_sections
-
     yield one_line(f"Session {entry.key.session_id}, combo {entry.key.combo_name}")
     if delivery := entry.delivery:
         yield one_line(f"Handoff delivered {relative(entry.at, now)}, {_route(entry, accounts)}")

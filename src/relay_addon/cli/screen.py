@@ -4,6 +4,7 @@ import json
 import time
 
 import click
+lazy import msgspec
 
 from relay_addon.escapes import inert, one_line
 
@@ -17,8 +18,6 @@ def note(text: str) -> None:
 
 
 def show_json(value: object) -> None:
-    import msgspec
-
     # json escapes all but printable ASCII, and msgspec indents many times faster.
     print(msgspec.json.format(json.dumps(value), indent=2))
 

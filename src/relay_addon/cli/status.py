@@ -13,6 +13,7 @@ from relay_addon.presence import Relay
 from relay_addon.routing.enrolment import enrolled
 from relay_addon.settings import DEFAULT_COMBO
 from relay_addon.store import AccountQuota, Key, StoredSession
+lazy from relay_addon.cli.tables import Cell, bar, show_table, styled
 
 
 class Account(NamedTuple):
@@ -68,8 +69,6 @@ def show_status(as_json: bool) -> None:
 
 
 def _show_accounts(accounts: Mapping[str, Account], threshold: float, now: float) -> None:
-    from relay_addon.cli.tables import Cell, bar, show_table, styled
-
     def rows(quota: Quota) -> Iterator[list[Cell]]:
         limit = "" if quota.limit == PLAN else f"{quota.model or quota.limit} "
         for window in quota.windows:
@@ -102,8 +101,6 @@ def _show_sessions(
     states: Mapping[Key, str],
     now: float,
 ) -> None:
-    from relay_addon.cli.tables import show_table
-
     show("")
     show_table(
         ["Session", "Combo", "Account", "Seen", "Handoff"],

@@ -213,5 +213,5 @@ def _decode(text: str) -> object:
         return None
     try:
         return json.loads(text, strict=False)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None

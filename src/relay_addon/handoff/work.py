@@ -36,7 +36,7 @@ class Check(msgspec.Struct, frozen=True):
     folder: str = ""
     settings: tuple[str, ...] = ()
 
-    def repeats(self, failed: "Check") -> bool:
+    def repeats(self, failed: Check) -> bool:
         """More settings may be the cure, such as a cache folder; fewer may skip the test."""
         same_folder = not self.folder or failed.folder in ("", self.folder)
         return self.text == failed.text and same_folder and {*failed.settings} <= {*self.settings}

@@ -190,7 +190,7 @@ class ModelSocketLayer(stock.WebsocketLayer):
                     yield from self._message(WebSocketMessage(head & 0x0F, False, payload))
                 if self._abandoned or not self.flow.live:
                     return
-        except (ValueError, zlib.error):
+        except ValueError, zlib.error:
             yield from super().relay_messages(events.ConnectionClosed(event.connection))
         if deltas:
             yield commands.SendData(self.context.client, b"".join(deltas))

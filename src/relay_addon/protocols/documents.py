@@ -9,7 +9,7 @@ import msgspec
 def load(data: bytes | msgspec.Raw) -> Any:
     try:
         return msgspec.json.decode(data)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 
@@ -29,7 +29,7 @@ def number(document: object, *path: str) -> float | None:
     value = dig(document, *path)
     try:
         figure = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
     return figure if 0 <= figure < 1e11 else None
 

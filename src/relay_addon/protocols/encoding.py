@@ -1,15 +1,10 @@
 """A request body's content encoding, within a limit."""
 
-import sys
 import zlib
 from collections.abc import Iterator
+from compression import zstd
 
 from relay_addon.journal import Unreadable
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MAX_BODY = 128 * 2**20
 _TOO_LARGE = f"its body is larger than the relay's limit of {MAX_BODY // 2**20} MB"
@@ -65,7 +60,7 @@ def _pieces(data: bytes, encoding: str) -> Iterator[bytes]:
     while not stream.eof:
         try:
             piece = stream.decompress(data, _PIECE)
-        except (zstd.ZstdError, zlib.error):
+        except zstd.ZstdError, zlib.error:
             raise Unreadable(f"its body is not valid {encoding}") from None
         if stream.unused_data or not (piece or stream.eof):
             raise Unreadable(f"its {encoding} body is cut short, or has more after its end")

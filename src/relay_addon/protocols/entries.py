@@ -132,7 +132,7 @@ def _arguments(value: object) -> str:
         return _string(value)
     try:
         return plain(json.dumps(value, ensure_ascii=False))
-    except (RecursionError, TypeError, ValueError):
+    except RecursionError, TypeError, ValueError:
         return ""
 
 

@@ -18,7 +18,7 @@ class Account:
 
     id: str
     label: str = field(compare=False)
-    provider: "Provider" = field(compare=False)
+    provider: Provider = field(compare=False)
     credentials: Headers = field(compare=False, repr=False)
 
 

@@ -25,7 +25,7 @@ def claims(token: str) -> object:
     """What a JWT says of itself. Only the provider checks the signature."""
     try:
         return load(base64.urlsafe_b64decode(token.split(".")[1] + "=="))
-    except (IndexError, ValueError):
+    except IndexError, ValueError:
         return None
 
 

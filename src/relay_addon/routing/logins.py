@@ -11,6 +11,8 @@ from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
 
+lazy from filelock import AsyncFileLock
+
 from relay_addon import journal
 from relay_addon.home import write_private
 from relay_addon.protocols.documents import load, text
@@ -164,8 +166,6 @@ class Logins:
         return login.expires_at is None or login.expires_at > self._clock() + seconds
 
     async def _refresh(self, entry: Enrolment) -> Login | None:
-        from filelock import AsyncFileLock
-
         health = self._of(entry)
         lock = Path(entry.codex_home) / ".context-relay.lock"
         try:
