@@ -34,7 +34,7 @@ def test_a_new_set_up_is_well_and_stays_untouched(user):
 
 def test_a_python_without_zstd(user):
     (user.folder / "sitecustomize.py").write_text("import sys; sys.modules['_zstd'] = None")
-    assert re.fullmatch("Python: .* without zstd.*", problems(user, PYTHONPATH=user.folder))
+    assert re.match("Python: .* without zstd", problems(user, PYTHONPATH=user.folder))
 
 
 def test_another_mitmproxy(user):

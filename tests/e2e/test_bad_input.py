@@ -29,7 +29,10 @@ def encoded(**changes):
     return json.dumps(BODY | changes).encode()
 
 
-DEEP = b"[" * 100_000 + b"]" * 100_000
+def nested(levels):
+    return b"[" * levels + b"]" * levels
+
+
 UNREADABLE = [
     (b"", "empty|truncated"),
     (encoded()[:-30], "cut short|truncated"),
@@ -41,7 +44,7 @@ UNREADABLE = [
     (b"\xef\xbb\xbf" + encoded(), "not a JSON object|malformed"),
     (encoded().decode().encode("utf-16"), "not a JSON object|not UTF-8"),
     (encoded().replace(b"Hello", b"H\xe9llo"), "not UTF-8"),
-    (encoded().replace(b'"Hello"', DEEP), "nested too deeply"),
+    (encoded().replace(b'"Hello"', nested(1_000_000)), "nested too deeply"),
     (encoded(input=7), "got `int`"),
     (encoded(input={"role": "user"}), "got `object`"),
     (encoded(input=[None, "Hello"]), "not an object"),
@@ -122,6 +125,17 @@ def test_frames(backend, relay, owed):
             check_passed_on(backend, relay, lambda data: exchange(ws, data)["status"], data, cause)
         assert exchange(ws, encoded(type="response.create"))["type"] == "response.completed"
     assert len(backend.served[-1].blocks) == 1
+
+
+def test_nesting_that_can_be_skipped_but_not_decoded(backend, relay, http, owed, transport):
+    data = encoded(type="response.create").replace(b'"Hello"', nested(60_000))
+    cause = "nested too deeply"
+    if transport == "http":
+        web = http(relay, owed)
+        check_passed_on(backend, relay, lambda data: post(web, data).status_code, data, cause)
+        return
+    with open_socket(f"wss://{ADDRESS}", relay, additional_headers=owed.headers | AS_CODEX) as ws:
+        check_passed_on(backend, relay, lambda data: exchange(ws, data)["status"], data, cause)
 
 
 def paths(value, path=()):

@@ -82,16 +82,27 @@ def test_each_form_of_limit_in_a_tool_loop(
     assert {request.transport for request in backend.served} == {transport}
 
 
-@pytest.mark.parametrize(
-    ("form", "prewarm"), [("upgrade", False), ("status", True), ("failed", True)]
-)
-def test_a_limit_before_the_first_turn(backend, logins, combo, codex, form, prewarm):
+@pytest.mark.parametrize("form", ["status", "failed"])
+def test_a_limit_on_the_warm_up_frame(backend, logins, combo, client, form):
+    """With the stand-in, which always warms up: `codex exec` does not."""
     a, b = logins("ab")
-    a.spend(form, prewarm=prewarm)
+    a.spend(form, prewarm=True)
+
+    assert_unnoticed(client(combo("client", b), a, transport="ws").run("Hello"), backend)
+    (refused,) = backend.find(outcome="limit")
+    assert refused.kind == "prewarm"
+    (served,) = backend.served
+    assert (served.account, served.transport, served.blocks) == (b, "ws", [])
+
+
+@pytest.mark.parametrize("form", ["upgrade", "status", "failed"])
+def test_a_limit_before_any_answer(backend, logins, combo, codex, form):
+    a, b = logins("ab")
+    a.spend(form, prewarm=True)
 
     assert_unnoticed(codex(combo("client", b), a).run("Hello"), backend)
     (refused,) = backend.find(outcome="limit")
-    assert refused.kind == ("prewarm" if prewarm else "upgrade")
+    assert (refused.kind == "upgrade") == (form == "upgrade")
     (served,) = backend.served
     assert (served.account, served.transport, served.blocks) == (b, "ws", [])
 

@@ -62,7 +62,8 @@ def test_opencode_moves_to_a_login_that_rejects_its_items(backend, relay, openco
     user = opencode(a)
     assert user.run("Write a parser").clean
     relay.wait_for_handoff()
-    (title,) = [request for request in backend.served if "tools" not in request.body]
+    # Refused, with or without the relay: a login takes no `temperature`.
+    (title,) = [request for request in backend.turns if "tools" not in request.body]
     assert title.headers["session-id"] == user.thread_id
     assert len(backend.summaries) == 1
     assert "Generate a title" not in backend.summaries[0].text

@@ -72,7 +72,7 @@ def _whereabouts() -> Whereabouts:
 def _findings(check: Check, where: Whereabouts) -> Iterator[Finding]:
     try:
         yield from check(where)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         yield Finding(PROBLEM, str(error), "Correct that, then run doctor again.")
 
 
