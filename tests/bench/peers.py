@@ -14,7 +14,7 @@ from tests.bench.connections import Broken
 from tests.bench.targets import Target
 from tests.kit import BIN, ROOT, clean_environment, free_port, wait_until
 
-CODEX_LB, OMNIROUTE, NODE = "1.24.0", "3.7.9", "22.24.0"
+CODEX_LB, OMNIROUTE, NODE = "1.24.0", "3.7.9", "26.15.1"
 FOLDER = ROOT / ".tools" / "peers"
 NODE_PACKAGE = "node-linux-" + {"aarch64": "arm64"}.get(platform.machine(), "x64")
 MODULES = FOLDER / "omniroute" / "node_modules"
