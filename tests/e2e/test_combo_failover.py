@@ -82,27 +82,25 @@ def test_each_form_of_limit_in_a_tool_loop(
     assert {request.transport for request in backend.served} == {transport}
 
 
-@pytest.mark.parametrize("form", ["status", "failed"])
-def test_a_limit_on_the_warm_up_frame(backend, logins, combo, client, form):
-    """With the stand-in, which always warms up: `codex exec` does not."""
+@pytest.mark.parametrize(
+    ("any_client", "form", "kinds"),
+    [
+        ("codex", "upgrade", {"upgrade"}),
+        ("codex", "status", {"prewarm", "turn"}),
+        ("codex", "failed", {"prewarm", "turn"}),
+        # The stand-in always warms up; `codex exec` may not.
+        ("client", "status", {"prewarm"}),
+        ("client", "failed", {"prewarm"}),
+    ],
+    indirect=["any_client"],
+)
+def test_a_limit_before_any_answer(backend, logins, combo, any_client, form, kinds):
     a, b = logins("ab")
     a.spend(form, prewarm=True)
 
-    assert_unnoticed(client(combo("client", b), a, transport="ws").run("Hello"), backend)
+    assert_unnoticed(any_client(combo("client", b), a).run("Hello"), backend)
     (refused,) = backend.find(outcome="limit")
-    assert refused.kind == "prewarm"
-    (served,) = backend.served
-    assert (served.account, served.transport, served.blocks) == (b, "ws", [])
-
-
-@pytest.mark.parametrize("form", ["upgrade", "status", "failed"])
-def test_a_limit_before_any_answer(backend, logins, combo, codex, form):
-    a, b = logins("ab")
-    a.spend(form, prewarm=True)
-
-    assert_unnoticed(codex(combo("client", b), a).run("Hello"), backend)
-    (refused,) = backend.find(outcome="limit")
-    assert (refused.kind == "upgrade") == (form == "upgrade")
+    assert refused.kind in kinds
     (served,) = backend.served
     assert (served.account, served.transport, served.blocks) == (b, "ws", [])
 
