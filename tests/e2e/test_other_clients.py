@@ -45,7 +45,7 @@ def requests_in(request):
     return [element.text for element in block_of(request).iter("request")]
 
 
-def test_opencode_moves_to_a_login_that_rejects_its_items(backend, relay, opencode):
+def test_opencode_moves_to_a_login_that_rejects_its_items(backend, relay, opencode, http):
     a, b = backend.login("a", used=88), backend.login("b", rejects="others")
     todos = [
         {"content": "Write it", "status": "completed", "priority": "high"},
@@ -67,6 +67,18 @@ def test_opencode_moves_to_a_login_that_rejects_its_items(backend, relay, openco
     assert title.headers["session-id"] == user.thread_id
     assert len(backend.summaries) == 1
     assert "Generate a title" not in backend.summaries[0].text
+
+    # Even when it is served, and by another account, a title call takes no handoff.
+    assert (
+        http(relay, backend.login("c"))
+        .post(
+            f"https://chatgpt.com{title.path}",
+            json={name: value for name, value in title.body.items() if name != "temperature"},
+            headers={name: title.headers[name] for name in ("user-agent", "session-id")},
+        )
+        .is_success
+    )
+    assert not backend.served[-1].blocks
 
     work(backend, tool("bash", command="true"))
     assert user.sign_in(b).resume("Go on").clean
